@@ -1,7 +1,6 @@
 """The picture that a prediction is held to, recovered from however it was saved."""
 
 import hashlib
-from functools import cached_property
 
 import cv2
 import numpy as np
@@ -26,6 +25,7 @@ class Reference:
         self.ink = ink
         """H x W, 0 for paper. None where the image is no rendering, such as a photograph or a degraded copy."""
         self.transparent = transparent
+        self._features: Features | None = None
 
     @classmethod
     def from_ink(cls, ink: np.ndarray) -> "Reference":
@@ -42,9 +42,12 @@ class Reference:
         shown = load_image(image) if transparent else image.convert("RGB")
         return cls(np.asarray(shown), None, transparent=transparent)
 
-    @cached_property
+    @property
     def features(self) -> Features:
-        return Features(self.pixels)
+        # Before Python 3.12, `cached_property` has one lock for all instances, and threads would take turns at ORB.
+        if self._features is None:
+            self._features = Features(self.pixels)
+        return self._features
 
     @property
     def digest(self) -> str:

@@ -1,7 +1,6 @@
 """The organisers' image similarity: five weighted parts, with their quirks kept."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import cv2
 import numpy as np
@@ -35,11 +34,8 @@ class Features:
         self.grey = _grey(cv2.resize(pixels, (SIDE, SIDE)))
         thumbnail = cv2.resize(_grey(pixels), (9, 8))
         self.gradient_signs = thumbnail[:, 1:] > thumbnail[:, :-1]
-
-    @cached_property
-    def descriptors(self) -> np.ndarray | None:
+        self.descriptors: np.ndarray | None = cv2.ORB.create().detectAndCompute(self.grey, None)[1]
         """One row of 32 bytes for each ORB keypoint, or None where there are none."""
-        return cv2.ORB.create().detectAndCompute(self.grey, None)[1]
 
 
 def similarity(prediction: Features, reference: Features) -> Similarity:

@@ -56,9 +56,11 @@ class Verdict:
 
 def judge(prediction: Rendering, reference: Reference, settings: ScoreSettings = DEFAULT_SETTINGS) -> Verdict:
     """Score one rendered prediction. A `Reference` keeps its features, so reuse it for a group of predictions."""
-    if not prediction.compiles:
-        return Verdict()
-    ink = prediction.ink
+    return judge_ink(prediction.ink, reference, settings) if prediction.compiles else Verdict()
+
+
+def judge_ink(ink: np.ndarray, reference: Reference, settings: ScoreSettings = DEFAULT_SETTINGS) -> Verdict:
+    """As `judge`, for a caller that has decoded `Rendering.ink` already."""
     equal = reference.shows(ink)
     pixels = flatten(ink, "drop")
     features = reference.features if np.array_equal(pixels, reference.pixels) else Features(pixels)

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
-from formula_kit.eval import Reference, judge
+from formula_kit.eval import Reference
 from formula_kit.eval.text import source_tokens
+from formula_kit.eval.verdict import judge_ink
 from formula_kit.latex import normalize
 from formula_kit.parallel import ordered_map
 from formula_kit.predict.loops import repeating_tail
@@ -60,7 +61,7 @@ def render_reward(completions: Sequence[Completion], latex: Sequence[str], **_: 
         # The official similarity of `=` to itself is 0.8.
         if np.array_equal(answer.ink, reference.ink):
             return 1.0
-        similarity = judge(answer.rendering, reference.picture).similarity
+        similarity = judge_ink(answer.ink, reference.picture).similarity
         return NEAR_MISS * max(0.0, similarity - UNRELATED) / (1 - UNRELATED)
 
     return _batch(completions, latex).rewards(likeness, workers=None)
