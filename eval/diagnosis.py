@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 
 from rapidfuzz.distance import Levenshtein
 
+from formula_kit.eval.marks import Marks, mark
 from formula_kit.eval.symbols import NOTHING, PERFECT, Matching, SymbolScore
 from formula_kit.eval.text import source_tokens
 from formula_kit.eval.verdict import Verdict
@@ -41,6 +42,8 @@ class Diagnosis:
     """None where the reference has no label that compiles."""
     confusions: tuple[tuple[str, str], ...] = ()
     """The reference's symbol and the one that was read in its place. An empty name is a missing or extra symbol."""
+    marks: tuple[Marks, Marks] | None = field(default=None, repr=False)
+    """On the label's rendering and on the prediction's, where both compile and the pictures differ."""
 
 
 def explain(
@@ -53,7 +56,9 @@ def explain(
     if verdict.points == 1:
         return Diagnosis(None, symbols)
     cause = _cause(prediction, label, verdict, matching)
-    return Diagnosis(cause, symbols, _confusions(matching) if matching and cause is not Cause.CUT_OFF else ())
+    if matching is None:
+        return Diagnosis(cause, symbols)
+    return Diagnosis(cause, symbols, () if cause is Cause.CUT_OFF else _confusions(matching), mark(matching))
 
 
 def _cause(prediction: str | None, label: str | None, verdict: Verdict, matching: Matching | None) -> Cause:

@@ -1,5 +1,6 @@
 """From a page's glyphs to the symbols that a reader sees, each on its line."""
 
+import math
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
@@ -107,24 +108,27 @@ def _lines(characters: list[Glyph], rules: list[Glyph]) -> list[int]:
     """
     lowest = list(accumulate((glyph.bottom for glyph in characters), max))
     highest = list(accumulate((glyph.top for glyph in reversed(characters)), min))[::-1]
-    lines, line, start = [], 0, 0
+    last_text = max((index for index, glyph in enumerate(characters) if _is_text(glyph)), default=-1)
+    lines, line = [], 0
+    top_baseline, has_text = math.inf, False  # Of the line so far.
     for index, glyph in enumerate(characters):
         if index and lowest[index - 1] <= highest[index] and glyph.left < characters[index - 1].right:
             above, below = lowest[index - 1], highest[index]
-            apart = glyph.baseline - min(other.baseline for other in characters[start:index]) >= _LINE_DISTANCE
+            apart = glyph.baseline - top_baseline >= _LINE_DISTANCE
             between = [rule for rule in rules if above <= rule.top and rule.bottom <= below]
             is_fraction = any(spans(rule, characters[index - 1]) and spans(rule, glyph) for rule in between)
             # Scripts and limits stack too, but a line has a symbol of the text's size, or a fraction.
-            ends = _has_text(characters[start:index]) or any(rule.bottom < above for rule in rules)
-            begins = _has_text(characters[index:]) or any(rule.top > below for rule in rules)
+            ends = has_text or any(rule.bottom < above for rule in rules)
+            begins = index <= last_text or any(rule.top > below for rule in rules)
             if apart and ends and begins and not is_fraction:
-                line, start = line + 1, index
+                line, top_baseline, has_text = line + 1, math.inf, False
+        top_baseline, has_text = min(top_baseline, glyph.baseline), has_text or _is_text(glyph)
         lines.append(line)
     return lines
 
 
-def _has_text(glyphs: list[Glyph]) -> bool:
-    return any(glyph.size > 9 for glyph in glyphs)
+def _is_text(glyph: Glyph) -> bool:
+    return glyph.size > 9
 
 
 def spans(rule: Glyph, glyph: Glyph) -> bool:

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain, tee
+from typing import TypeVar
 
 import cv2
 import numpy as np
@@ -21,6 +23,8 @@ from formula_kit.eval.verdict import DEFAULT_SETTINGS, ScoreSettings, Verdict, j
 from formula_kit.parallel import core_count, even_batches, ordered_map
 from formula_kit.progress import log, progress
 from formula_kit.render import Rendering, versions
+
+T = TypeVar("T")
 
 # Large enough to spread the cost of starting TeX, and small enough to keep every core busy to the end.
 _LARGEST_BATCH = 500
@@ -47,13 +51,17 @@ def score(
 ) -> Scorecard:
     """Score as the organisers do, over all references: a missing prediction or an unusable reference earns 0.
 
-    Each side is a dataset's path, a mapping from id to LaTeX, or samples. They are paired by id.
+    Each side is a dataset's path, a mapping from id to LaTeX, or samples. They are paired by id, and
+    predictions of which no id is among the references are refused.
     With `diagnose`, each sample also gets its symbol-level score and, if it failed, a cause.
     """
     problems: list[Problem] = []
     bad_rows: list[Problem] = []
+    references, ahead = tee(references) if isinstance(references, Iterator) else (references, references)
     samples = read(references, bad_rows)
     formulas = read_predictions(predictions, problems)
+    _refuse_strangers(formulas, read(ahead, []))
+    del ahead  # It would keep every sample that `samples` goes on to read.
     workers = workers or core_count()
     # Once it has freed a large block, glibc keeps picture-sized ones for reuse. That saves a tenth of the time.
     np.empty(16 << 20, np.uint8)
@@ -82,11 +90,6 @@ def score(
         digests[results[-1].id] = ""
         problems.append(Problem(row.where, f"unusable reference, scored 0: {row.reason}"))
     problems += [Problem(name, "no reference has this prediction's id") for name in formulas if name not in digests]
-    if formulas and digests.keys().isdisjoint(formulas):
-        log.warning(
-            f"No id is on both sides: the predictions begin with {next(iter(formulas))!r}, and the references with "
-            f"{results[0].id!r}. They are paired by id, and not by order."
-        )
     if from_label:
         log.info(f"{from_label} images are not clean renderings, so their labels' renderings are the references.")
     if unmatchable:
@@ -113,6 +116,16 @@ def signature(settings: ScoreSettings) -> str:
     return "|".join(f"{name}:{value}" for name, value in fields.items())
 
 
+def _refuse_strangers(formulas: dict[str, str], samples: Iterator[Sample]) -> None:
+    """A score of 0 from ids that never meet would say nothing about the predictions."""
+    first = next(samples, None) if formulas else None
+    if first and not any(sample.id in formulas for sample in chain([first], samples)):
+        raise FormulaKitError(
+            f"no id is on both sides: the predictions begin with {next(iter(formulas))!r}, and the references with "
+            f"{first.id!r}; they are paired by id, and not by order"
+        )
+
+
 def _pairs(samples: Iterable[Sample], formulas: dict[str, str], problems: list[Problem]) -> Iterator[Pair]:
     seen: set[str] = set()
     for sample in samples:
@@ -123,8 +136,8 @@ def _pairs(samples: Iterable[Sample], formulas: dict[str, str], problems: list[P
             yield Pair(sample, formulas.get(sample.id))
 
 
-def share_out(pairs: Iterator[Pair], workers: int) -> Iterator[list[Pair]]:
-    return even_batches(pairs, workers, _SMALLEST_BATCH, _LARGEST_BATCH)
+def share_out(items: Iterable[T], workers: int) -> Iterator[list[T]]:
+    return even_batches(items, workers, _SMALLEST_BATCH, _LARGEST_BATCH)
 
 
 def _score_batch(pairs: Sequence[Pair], settings: ScoreSettings, diagnose: bool) -> list[_Scored]:

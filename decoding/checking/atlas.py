@@ -12,8 +12,8 @@ from formula_kit.latex import normalize
 from formula_kit.latex.table import ATOMS, COMMANDS, Kind, Mode
 from formula_kit.parallel import batched
 from formula_kit.render import render_batch
+from formula_kit.render.glyphs import PIXELS_A_POINT
 
-PIXELS_A_POINT = 300 / 72.27
 SIZES = (10, 7, 5)
 """In points: text, scripts, and their scripts."""
 ACCENTS = (r"\hat", r"\bar", r"\tilde", r"\vec", r"\dot", r"\ddot", r"\check", r"\breve", r"\acute", r"\grave")

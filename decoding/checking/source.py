@@ -7,11 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
-from formula_kit.decoding.checking.atlas import PIXELS_A_POINT
 from formula_kit.latex import ParseError, symbol_count, tokenize
 from formula_kit.latex.normal import normal_form
 from formula_kit.latex.table import COMMANDS, Kind
-from formula_kit.render.glyphs import RULE, UPRIGHT_RULE, Glyph
+from formula_kit.render.glyphs import PIXELS_A_POINT, RULE, UPRIGHT_RULE, Glyph
 
 MATRIX_BRACKETS = {
     "pmatrix": ("(", ")"),

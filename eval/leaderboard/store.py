@@ -92,6 +92,8 @@ class Leaderboard:
         `title` names or renames the board. Without it, a new board gets `fallback_title`, made unique.
         """
         checked_name(name)
+        if all(sample.prediction is None for sample in card.samples):
+            raise FormulaKitError(f"the run {name} has no prediction for any of the references")
         settings = "|".join(part for part in card.signature.split("|") if not part.startswith(_INCIDENTAL))
         key = hashlib.sha256(f"{card.references}|{settings}".encode()).hexdigest()[:8]
         added = datetime.now(timezone.utc).isoformat(timespec="seconds")

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -11,33 +12,25 @@ from rapidfuzz.distance import Levenshtein
 
 from formula_kit.errors import FormulaKitError
 from formula_kit.eval.cases import Case, Pair, find_pictures
-from formula_kit.eval.layout import Extent
+from formula_kit.eval.marks import Marks
 from formula_kit.eval.reference import Reference
-from formula_kit.eval.symbols import Matching, compare_renderings
 from formula_kit.eval.text import source_tokens
 from formula_kit.images import flatten, load_image
 from formula_kit.latex.tokens import is_word
-from formula_kit.parallel import batched
-from formula_kit.render.glyphs import Glyph
 
-_PIXELS_A_POINT = 300 / 72.27
 _WIDEST = 1600
 _SCALES = (1, 0.5, 0.35, 0.25)
 _LONGEST_SOURCE = 1500
-_MOST_MARKS = 60
-# Cases whose pictures are held at a time.
-_GROUP = 50
 
 Picture = dict[str, Any]
+Failure = tuple[Pair, tuple[Marks, Marks] | None]
+"""A pair, and the marks of its diagnosis."""
 
 
-def make_pictures(pairs: Sequence[Pair], budget: int) -> list[dict[str, Picture]]:
-    """Each pair's input, reference and prediction, shrunk if they would take more than `budget` bytes."""
-    cards = []
-    for cases in batched(find_pictures(pairs, all_labels=True), _GROUP):
-        matchings = compare_renderings((case.rendering, case.label) for case in cases)
-        cards += [_pictures(case, matching, budget) for case, matching in zip(cases, matchings, strict=True)]
-    return cards
+def make_pictures(failures: Sequence[Failure], budget: int) -> list[dict[str, Picture]]:
+    """Each failure's input, reference and prediction, shrunk if they would take more than `budget` bytes."""
+    cases = find_pictures([pair for pair, _ in failures], all_labels=True)
+    return [_pictures(case, marks, budget) for case, (_, marks) in zip(cases, failures, strict=True)]
 
 
 def source_diff(prediction: str | None, label: str | None) -> list[list[str]]:
@@ -69,7 +62,7 @@ def _spaced(tokens: list[str]) -> list[str]:
     ]
 
 
-def _pictures(case: Case, matching: Matching | None, budget: int) -> dict[str, Picture]:
+def _pictures(case: Case, marks: tuple[Marks, Marks] | None, budget: int) -> dict[str, Picture]:
     images: dict[str, Image.Image] = {}
     reference = case.reference if isinstance(case.reference, Reference) else None
     if reference:
@@ -92,26 +85,12 @@ def _pictures(case: Case, matching: Matching | None, budget: int) -> dict[str, P
     }
     if reference and sample.image is not None and not degraded:
         pictures["reference"]["isInput"] = True
-    if matching:
-        kinds = {"wrong": matching.replaced, "moved": matching.misplaced}
-        for side, (role, unpaired) in enumerate((("reference", matching.missing), ("prediction", matching.extra))):
-            # The label's glyphs say nothing about an image that shows something else.
-            if role == "prediction" or (reference and case.label and reference.shows(case.label.ink)):
-                marked = [(kind, pair[side]) for kind, pairs in kinds.items() for pair in pairs]
-                marked += [("lone", glyph) for glyph in unpaired]
-                place = matching.extents[side], images[role].height
-                pictures[role]["marks"] = [
-                    [kind, glyph.name, *_box(glyph, *place)] for kind, glyph in marked[:_MOST_MARKS]
-                ]
+    if marks and "prediction" in pictures:
+        pictures["prediction"]["marks"] = marks[1].placed(images["prediction"].height)
+    # The label's glyphs say nothing about an image that shows something else.
+    if marks and reference and case.label and case.label.compiles and reference.shows(case.label.ink):
+        pictures["reference"]["marks"] = marks[0].placed(images["reference"].height)
     return pictures
-
-
-def _box(glyph: Glyph, extent: Extent, height: int) -> list[int]:
-    """Left, top, width and height in the picture, which dvipng crops to the ink above and below."""
-    middle = (extent.top + extent.bottom) / 2
-    lengths = glyph.left - extent.left, glyph.top - middle, glyph.right - glyph.left, glyph.bottom - glyph.top
-    left, top, width, tall = (round(length * _PIXELS_A_POINT) for length in lengths)
-    return [left, top + height // 2, width, tall]
 
 
 def _encode(image: Image.Image, scale: float) -> str:
@@ -126,7 +105,8 @@ def _encode(image: Image.Image, scale: float) -> str:
         top = 2**bits - 1
         indexed = image.point([round(level * top / 255) for level in range(256)])
         indexed.putpalette([level * 255 // top for level in range(top + 1) for _ in "RGB"])
-        indexed.save(file, "PNG", bits=bits)
+        # Ink is runs of a few levels. This takes under half the time of the default, for a twentieth more bytes.
+        indexed.save(file, "PNG", bits=bits, compress_type=zlib.Z_RLE)
     else:
         image.save(file, "WEBP", quality=70 if scale == 1 else 40, method=0)
     return f"data:image/{'png' if image.mode == 'L' else 'webp'};base64,{base64.b64encode(file.getvalue()).decode()}"

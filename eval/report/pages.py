@@ -162,9 +162,10 @@ def _pictures(failures: list[SampleScore], references: Data, workers: int) -> It
     # Both are in the references' order, so one pass finds each failure's sample. Unreadable rows come last.
     samples = read(references, [])
     pairs = (Pair(next((s for s in samples if s.id == f.id), Sample(f.id)), f.prediction) for f in failures)
+    marked = zip(pairs, (failure.diagnosis.marks if failure.diagnosis else None for failure in failures), strict=True)
     work = partial(make_pictures, budget=PICTURE_BYTES // max(1, len(failures)))
     with progress("Drawing failures", len(failures)) as bar:
-        for pictures in chain.from_iterable(ordered_map(work, share_out(pairs, workers), workers=workers)):
+        for pictures in chain.from_iterable(ordered_map(work, share_out(marked, workers), workers=workers)):
             bar.update()
             yield pictures
 

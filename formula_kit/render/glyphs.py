@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 RULE = "rule"
 """The name of a horizontal line, such as a fraction's bar."""
 UPRIGHT_RULE = "vertical rule"
+PIXELS_A_POINT = 300 / 72.27
 # Some 20,000 glyphs. A page of that many is a loop, and not worth reading.
 MAX_PAGE_BYTES = 100_000
 

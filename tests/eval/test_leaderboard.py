@@ -196,3 +196,13 @@ def test_the_commands_work_together(cli, tmp_path, monkeypatch):
     assert "0 to 100  structure" in cli("leaderboard", "compare", "early", "late").out
     assert cli("leaderboard", "show", "--out", "leaderboard.sqlite", "--overwrite").status == 2
     assert cli("leaderboard", "compare", "early", "absent").status == 2
+
+
+def test_a_run_without_any_prediction_is_not_entered(cli, tmp_path):
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "r.txt").write_text("x+1\n")
+    sides, board = (tmp_path / "empty", tmp_path / "r.txt"), tmp_path / "board.sqlite"
+    outcome = cli("leaderboard", "add", *sides, "--name", "run", "--board", board)
+    assert (outcome.status, board.exists()) == (2, False)
+    assert "no prediction for any" in outcome.err
+    assert cli("score", *sides).status == 0

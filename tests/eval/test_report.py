@@ -106,15 +106,27 @@ def test_the_page_fits_a_phone_and_turns_dark(visit, written):
     assert max(map(int, re.findall(r"\d+", background))) < 50
 
 
+def card_of(label, prediction, budget=10**6):
+    (sample,) = score({"a": prediction}, {"a": label}, diagnose=True).samples
+    return make_pictures([(Pair(Sample("a", label), prediction), sample.diagnosis.marks)], budget)[0]
+
+
 def test_passes_follow_one_another_in_the_curves(written):
     loss, scores, _ = read_charts(written.parent)
     assert [(line.name, line.points[-1]) for line in loss.lines] == [("base", (50, 75)), (MARKUP, (100, 87.5))]
     assert [(line.name, line.values) for line in scores.lines] == [("score", [20, 40]), ("degraded score", [10])]
 
 
+def test_the_validations_inside_a_grpo_pass_are_drawn(tmp_path):
+    rows = [{"step": 1, "score": 50, "score_degraded": 30}, {"step": 2, "score": 60, "degraded_score": 40}]
+    (tmp_path / "log.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    (chart,) = read_charts(tmp_path)
+    assert [(line.name, line.values) for line in chart.lines] == [("score", [50, 60]), ("degraded score", [30, 40])]
+
+
 @pytest.mark.parametrize("label", ["a+3", r"\frac{y}{\sqrt{3}}", r"\quad x^{2^3}\\ \sum_i g", r"\llap{$f$}a=3"])
 def test_marks_cover_the_pixels_that_differ(label):
-    (card,) = make_pictures([Pair(Sample("a", label), label.replace("3", "8"))], budget=10**6)
+    card = card_of(label, label.replace("3", "8"))
     files = (base64.b64decode(card[role]["src"].split(",")[1]) for role in ("reference", "prediction"))
     reference, prediction = (np.asarray(Image.open(io.BytesIO(file)).convert("L")) for file in files)
     rows, columns = np.nonzero(reference != prediction)
@@ -124,8 +136,7 @@ def test_marks_cover_the_pixels_that_differ(label):
 
 
 def test_pictures_shrink_to_their_budget():
-    pair = Pair(Sample("a", "+".join([LABEL] * 6)), "-".join([LABEL] * 6))
-    (whole,), (small,) = (make_pictures([pair], budget) for budget in (10**6, 4000))
+    whole, small = (card_of("+".join([LABEL] * 6), "-".join([LABEL] * 6), budget) for budget in (10**6, 4000))
     assert sum(len(p["src"]) for p in small.values()) <= 4000 < sum(len(p["src"]) for p in whole.values())
 
 

@@ -201,10 +201,18 @@ def test_the_command_names_strays_and_refuses_swapped_arguments(cli, tmp_path, r
     assert "predictions first" in swapped.err
 
 
-def test_the_command_explains_a_score_of_zero_from_ids_that_never_meet(cli, tmp_path):
+@pytest.mark.parametrize("command", ["score", "report", "leaderboard"])
+def test_ids_that_never_meet_are_refused(cli, tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "p.txt").write_text("x+1\n")
     (tmp_path / "r.csv").write_text("id,latex\nsample001,x+1\n")
-    outcome = cli("score", tmp_path / "p.txt", tmp_path / "r.csv")
-    assert outcome.status == 1
+    more = {"score": [], "report": ["--out", "page.html"], "leaderboard": ["add", "--name", "run"]}[command]
+    outcome = cli(command, *more, "p.txt", "r.csv")
+    assert (outcome.status, outcome.out) == (2, "")
     assert "predictions begin with '1', and the references with 'sample001'" in outcome.err
-    assert "both sides" not in cli("score", tmp_path / "p.txt", tmp_path / "p.txt").err
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["p.txt", "r.csv"]
+
+
+def test_one_shared_id_is_enough_wherever_it_comes_in_a_stream():
+    card = score({"c": "x+1"}, (Sample(name, "x+1") for name in "abcd"))
+    assert (card.score, card.missing) == (25, ["a", "b", "d"])
