@@ -1,42 +1,55 @@
 """The native back end: a plain loop on transformers and peft."""
 
+import gc
 import time
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from transformers import GradientCheckpointingLayer
 
+from formula_kit.model.hardware import pick_dtype
 from formula_kit.model.model import Model
 from formula_kit.model.parts import add_adapter, merge_adapter, unfreeze
 from formula_kit.progress import progress
 from formula_kit.train.batches import Piece, batches
-from formula_kit.train.features import FeatureCache, feature_cache
+from formula_kit.train.features import feature_cache
 from formula_kit.train.job import Job, derive_seed, refuse_divergence
-from formula_kit.train.loss import answer_loss
+from formula_kit.train.layers import streamline
+from formula_kit.train.loss import answer_loss, split_head
 from formula_kit.train.settings import Pass, Runtime
 from formula_kit.train.state import TrainingState
 
 STATE_FILE = "state.pt"
-# Under this many image tokens, PyTorch's fused attention is slower on a processor than plain products, by up to half.
+# Under this many image tokens, PyTorch's fused attention in bfloat16 is slower on a processor than plain products.
 _SHORT_REQUEST = 256
 
 
 def train_pass(job: Job, settings: Pass) -> None:
     """Train, or resume from `job.scratch`, and write the merged model to `job.destination`."""
+    weights = _fit(job, settings)
+    gc.collect()  # The network refers to itself, and would stay in memory beside the next one.
+    job.cluster.once(lambda: _save_merged(job, settings, weights))
+
+
+def _fit(job: Job, settings: Pass) -> dict[str, torch.nn.Parameter]:
+    """The weights that the pass trains, by name."""
     model = job.load()
     torch.manual_seed(derive_seed(job.seed, settings.name))
-    adapted = make_trainable(model.network, settings)
+    make_trainable(model.network, settings)
+    streamline(model.network, pick_dtype(model.network.device, job.runtime.precision), compiled=job.runtime.compile)
     prepare_network(model, job.runtime)
     state, state_file = TrainingState(model.network, settings), job.scratch / STATE_FILE
     if state_file.exists():
         state.restore(state_file)
     job.cluster.once(lambda: job.log.rewind(settings.name, state.step))
 
-    cache = feature_cache(model.network, job, settings)
+    loss_of = partial(answer_loss, model, split_head(model.network), cache=feature_cache(model.network, job, settings))
     steps, saved_at = settings.step_count(len(job.samples)), time.monotonic()
     with progress(f"Training {settings.name}", steps, unit="step", initial=state.step) as bar:
         for pieces in batches(model, job, settings, state.step):
-            figures = _step(model, job, settings, state, pieces, steps, cache)
+            figures = _step(model, job, settings, state, pieces, steps, loss_of)
             if job.cluster.leads:
                 job.log.add(settings.name, state.step, **figures)
                 if time.monotonic() - saved_at >= job.runtime.save_seconds:
@@ -44,9 +57,18 @@ def train_pass(job: Job, settings: Pass) -> None:
                     saved_at = time.monotonic()
             bar.set_postfix(loss=f"{figures['loss']:.4f}", refresh=False)
             bar.update()
+    return state.weights
+
+
+def _save_merged(job: Job, settings: Pass, weights: dict[str, torch.nn.Parameter]) -> None:
+    """Into the model as it was stored, since training may have rounded its frozen weights."""
+    model = job.load()
+    adapted = make_trainable(model.network, settings)
+    for name, weight in weights.items():
+        model.network.get_parameter(name).data = weight.data
     if adapted is not None:
         model.network = merge_adapter(adapted)
-    job.cluster.once(lambda: model.save(job.destination))
+    model.save(job.destination)
 
 
 def make_trainable(network: Any, settings: Pass) -> Any:
@@ -59,7 +81,11 @@ def make_trainable(network: Any, settings: Pass) -> Any:
 
 def prepare_network(model: Model, runtime: Runtime) -> None:
     network = model.network.train()
-    if network.device.type == "cpu" and model.request_length((4000, 100)) < _SHORT_REQUEST:
+    if (
+        network.device.type == "cpu"
+        and runtime.precision == "bfloat16"
+        and model.request_length((4000, 100)) < _SHORT_REQUEST
+    ):
         network.set_attn_implementation("eager")
     if runtime.gradient_checkpointing:
         # The method's name differs between releases of transformers.
@@ -80,7 +106,7 @@ def _step(
     state: TrainingState,
     pieces: list[Piece],
     steps: int,
-    cache: FeatureCache | None,
+    loss_of: Callable[[Piece, float], torch.Tensor],
 ) -> dict[str, float]:
     torch.manual_seed(derive_seed(job.seed, settings.name, state.step, job.cluster.rank))
     learning = state.begin_step()
@@ -88,7 +114,7 @@ def _step(
     loss = 0.0
     for piece in pieces:
         with model.computing(job.runtime.precision):
-            share = answer_loss(model, piece, settings.scheduled_sampling * (state.step + 1) / steps, cache) / tokens
+            share = loss_of(piece, settings.scheduled_sampling * (state.step + 1) / steps) / tokens
         if learning:
             share.backward()
         loss += share.item()

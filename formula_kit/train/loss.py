@@ -1,14 +1,40 @@
 """Cross-entropy on the answer and its end token."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 
 from formula_kit.model.model import Model
 from formula_kit.train.batches import Piece
 from formula_kit.train.features import FeatureCache
 
+Head = Callable[[torch.Tensor], torch.Tensor]
+"""From the base model's output at some positions to their logits."""
+
+
+class _Nothing(torch.nn.Module):
+    def forward(self, hidden: torch.Tensor) -> int:
+        return 0
+
+
+def split_head(network: Any) -> Head:
+    """Take out of the base model what follows its last attention, since only the answer's positions need that.
+
+    Those weights leave the network, so collect the ones to train first.
+    """
+    head = network.get_output_embeddings()
+    if network.config.get_text_config().model_type not in ("qwen3", "qwen2", "llama"):
+        return head
+    decoder = network.get_decoder()
+    last = decoder.layers[-1]
+    before, mlp, after = last.post_attention_layernorm, last.mlp, decoder.norm
+    last.post_attention_layernorm, last.mlp, decoder.norm = torch.nn.Identity(), _Nothing(), torch.nn.Identity()
+    return lambda hidden: head(after(hidden + mlp(before(hidden))))
+
 
 def answer_loss(
-    model: Model, piece: Piece, sampled_share: float = 0.0, cache: FeatureCache | None = None
+    model: Model, head: Head, piece: Piece, sampled_share: float = 0.0, cache: FeatureCache | None = None
 ) -> torch.Tensor:
     """The loss summed over the piece's answer tokens.
 
@@ -26,7 +52,7 @@ def answer_loss(
             inputs = {"input_ids": ids} | {name: value.to(device) for name, value in piece.pictures.items()}
         hidden = model.network.base_model(**inputs, use_cache=False)[0]  # rows × tokens × width
         # The head is the widest layer by far, and most positions are image tokens that it needn't see.
-        return model.network.get_output_embeddings()(hidden[:, :-1][is_answer[:, 1:]]).float()
+        return head(hidden[:, :-1][is_answer[:, 1:]]).float()
 
     if sampled_share:
         with torch.no_grad():

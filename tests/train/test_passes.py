@@ -15,7 +15,7 @@ from formula_kit.train.batches import batches, collate, example_source
 from formula_kit.train.job import Job
 from formula_kit.train.log import RunLog
 from formula_kit.train.loop import train_pass
-from formula_kit.train.loss import answer_loss
+from formula_kit.train.loss import answer_loss, split_head
 from formula_kit.train.settings import Pass, Runtime
 
 EVERYTHING = ("llm", "projector", "vision")
@@ -67,7 +67,8 @@ def test_the_loss_is_the_stock_loss_on_the_answer_and_its_end_token(make_job):
         labels = torch.cat([torch.full_like(inputs["input_ids"], -100), answer], 1)
         input_ids = torch.cat([inputs["input_ids"], answer], 1)
         expected += model.network(input_ids, inputs["pixel_values"], labels=labels).loss * answer.numel()
-    torch.testing.assert_close(sum(answer_loss(model, piece) for piece in pieces), expected)
+    head = split_head(model.network)
+    torch.testing.assert_close(sum(answer_loss(model, head, piece) for piece in pieces), expected)
 
 
 def test_each_epoch_shows_every_sample_once_and_degrades_it_anew(make_job):
@@ -100,7 +101,7 @@ def test_scheduled_sampling_feeds_predictions_but_keeps_the_targets(make_job):
     model.network.base_model.register_forward_pre_hook(
         lambda _, args, given: fed.append(given["input_ids"]), with_kwargs=True
     )
-    sampled = answer_loss(model, piece, sampled_share=1.0)
+    sampled = answer_loss(model, model.network.get_output_embeddings(), piece, sampled_share=1.0)
     assert torch.equal(fed[1][~piece.is_answer], piece.input_ids[~piece.is_answer])
     assert not torch.equal(fed[1], piece.input_ids)
     logits = model.network(fed[1], **piece.pictures).logits[:, :-1][piece.is_answer[:, 1:]]
