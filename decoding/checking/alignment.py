@@ -16,6 +16,8 @@ _WINDOW = 7
 # What each term of the warp costs, against the mean squared error: 1, x, y, xy, x², x³, x²y.
 _STIFFNESS = np.array([0, 1, 1, 4, 4, 4, 4]) * 2e-7
 _SCALES = (0.15, 12)
+_LONGEST_SIDE = 32_000  # OpenCV's limit, on an image and on a map.
+_LARGEST_CANVAS = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,13 @@ def align(seen: np.ndarray, ink: np.ndarray) -> Alignment:
     scale = math.sqrt(np.linalg.det(start[:, :2]))
     if scale > 1.5:  # Sampling it sparsely would alias.
         seen = cv2.GaussianBlur(seen, (0, 0), 0.4 * scale)
-    drawn, start = _on_common_canvas(drawn, seen, start)
+    points = cv2.findNonZero((seen > 0.4).astype(np.uint8))
+    if points is None:  # Hairlines, where a rendering of that size would have strokes.
+        return Alignment(1.0)
+    drawn, start = _on_common_canvas(drawn, points, start)
     height, width = drawn.shape
+    if max(height, width, *seen.shape) > _LONGEST_SIDE or drawn.size > _LARGEST_CANVAS:
+        return Alignment(1.0)
     upright = cv2.warpAffine(seen, start, (width, height), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
     bold = (drawn > 0).astype(np.float32)
     # Dropping alpha makes glyphs bold. The amount of ink says how far that is so.
@@ -71,9 +78,8 @@ def _moments(ink: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     return np.array([m["m10"], m["m01"]]) / m["m00"], spread
 
 
-def _on_common_canvas(drawn: np.ndarray, seen: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Pad the rendering until all of the image's ink falls on it, so that none goes unjudged."""
-    points = cv2.findNonZero((seen > 0.4).astype(np.uint8))
+def _on_common_canvas(drawn: np.ndarray, points: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Pad the rendering until all the `points` of the image's ink fall on it, so that none goes unjudged."""
     outline = cv2.transform(cv2.convexHull(points).astype(np.float32), cv2.invertAffineTransform(start)).reshape(-1, 2)
     left, top = (np.maximum(-outline.min(axis=0), 0) + _BORDER).astype(int).tolist()
     right, bottom = (np.maximum(outline.max(axis=0) - drawn.shape[::-1], 0) + _BORDER).astype(int).tolist()
@@ -147,10 +153,9 @@ def _reduced(image: np.ndarray, blur: float, spacing: int) -> np.ndarray:
 
 
 def _sample(image: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    limit = 32_000  # OpenCV's, on the side of a map.
     x, y = x.astype(np.float32, copy=False), y.astype(np.float32, copy=False)
-    parts = range(0, x.shape[1], limit)
-    return np.hstack([cv2.remap(image, x[:, at : at + limit], y[:, at : at + limit], cv2.INTER_LINEAR) for at in parts])
+    parts = (slice(at, at + _LONGEST_SIDE) for at in range(0, x.shape[1], _LONGEST_SIDE))
+    return np.hstack([cv2.remap(image, x[:, part], y[:, part], cv2.INTER_LINEAR) for part in parts])
 
 
 def _misfit(seen: np.ndarray, drawn: np.ndarray, bold: np.ndarray, blur: float) -> float:

@@ -12,6 +12,8 @@ _SPAN = 2.3  # The grid reaches this many standard deviations from a mark's cent
 _THINNEST = 2.2  # Pixels added to each deviation, so that a rule or a dot is not magnified into noise.
 _SIZE_WEIGHT = 0.9
 _SMALLEST_MASS = 2.0
+_MOST_INK = 1_000_000  # Pixels. Describing one takes 80 bytes, and describing a mark 20 kB.
+_MOST_DESCRIBED = 3000
 
 
 @dataclass(frozen=True)
@@ -39,18 +41,18 @@ def join(parts: Iterable[Marks]) -> Marks:
 
 
 def find_marks(ink: np.ndarray, threshold: float, linear: np.ndarray | None = None) -> Marks:
-    """The marks of ink above `threshold`, as they would be after the 2 × 2 map `linear`."""
-    inked = ink > threshold
-    count, labels = cv2.connectedComponents(inked.view(np.uint8))
-    where = np.flatnonzero(inked)
-    owner, weight = labels.ravel()[where].astype(np.intp) - 1, ink.ravel()[where].astype(np.float64)
+    """The marks of ink above `threshold`, as they would be after the 2 × 2 map `linear`.
+
+    What is far too much for a formula, such as a halftone, has none.
+    """
+    where, owner, weight, mass = _components(ink, threshold)
+    count = len(mass)
     y, x = np.divmod(where, ink.shape[1])
     if linear is not None:
         x, y = linear @ np.stack([x, y])
-    mass = np.bincount(owner, weight, count - 1)
 
     def mean(values: np.ndarray) -> np.ndarray:
-        return np.bincount(owner, weight * values, count - 1) / mass
+        return np.bincount(owner, weight * values, count) / mass
 
     centres = np.column_stack([mean(x), mean(y)])
     x, y = x - centres[owner, 0], y - centres[owner, 1]
@@ -62,13 +64,28 @@ def find_marks(ink: np.ndarray, threshold: float, linear: np.ndarray | None = No
         (offset * (fine / 2 / _SPAN / sizes[:, axis])[owner] + fine / 2).clip(0, fine - 1).astype(np.intp)
         for axis, offset in enumerate((x, y))
     )
-    grids = np.bincount((owner * fine + row) * fine + column, weight, (count - 1) * fine**2).astype(np.float32)
+    grids = np.bincount((owner * fine + row) * fine + column, weight, count * fine**2).astype(np.float32)
     grids = (_blur().T @ (grids.reshape(-1, fine) @ _blur()).reshape(-1, fine, _GRID)).reshape(-1, _GRID**2)
     grids /= np.linalg.norm(grids, axis=1, keepdims=True)
     shapes = np.hstack([grids, _SIZE_WEIGHT * np.log(sizes, dtype=np.float32)])
-    pixels = np.zeros(count - 1, np.intp)
+    pixels = np.zeros(count, np.intp)
     pixels[owner] = where
-    return Marks(centres, spreads, shapes, pixels).take(mass >= _SMALLEST_MASS * (ink.max() if len(where) else 1))
+    return Marks(centres, spreads, shapes, pixels)
+
+
+def _components(ink: np.ndarray, threshold: float) -> tuple[np.ndarray, ...]:
+    """The flat index, the mark and the ink of each pixel that is in a mark, and each mark's mass."""
+    inked = ink > threshold
+    if np.count_nonzero(inked) > _MOST_INK:
+        inked[:] = False
+    count, labels = cv2.connectedComponents(inked.view(np.uint8))
+    where = np.flatnonzero(inked)
+    owner, weight = labels.ravel()[where].astype(np.intp) - 1, ink.ravel()[where].astype(np.float64)
+    mass = np.bincount(owner, weight, count - 1)
+    heavy = mass >= _SMALLEST_MASS * ink.max()
+    heavy &= np.count_nonzero(heavy) <= _MOST_DESCRIBED
+    kept = heavy[owner]
+    return where[kept], heavy.cumsum()[owner[kept]] - 1, weight[kept], mass[heavy]
 
 
 def unlikeness(first: Marks, second: Marks, *, sizes: bool = True) -> np.ndarray:

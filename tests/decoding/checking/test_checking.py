@@ -1,6 +1,8 @@
 import subprocess
 import sys
+import tracemalloc
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFont
@@ -162,6 +164,27 @@ def test_odd_images_and_odd_answers_never_raise():
     results = check_answers([sheet(image) for image in images for _ in answers], answers * len(images))
     assert len(results) == len(images) * len(answers)
     assert all(0 <= result.confidence(0.5) <= 1 for result in results)
+
+
+def test_hairlines_and_very_tall_images_are_doubtful():
+    formula, tower = r"x^2+y^2=\frac{1}{2}", r"\substack{" + r"x\\" * 1300 + "}"
+    ink, letter = (rendering.ink for rendering in render_batch([formula, "x"]))
+    outlines = cv2.Canny(cv2.resize(ink, None, fx=6, fy=6), 50, 100)
+    sheets = [sheet(Image.fromarray(255 - picture)) for picture in (outlines, np.tile(letter, (2000, 1)))]
+    assert [result.finding for result in check_answers(sheets, [formula, tower])] == ["doubtful"] * 2
+
+
+def test_a_halftone_and_a_huge_rendering_take_little_memory():
+    dots = np.tile(np.pad(np.zeros((2, 2), np.uint8), (0, 3), constant_values=255), (100, 300))
+    sheets = [sheet(Image.fromarray(dots)), sheet(render_batch(["x+1"])[0].png)]
+    tracemalloc.start()
+    try:
+        results = check_answers(sheets, ["x+1", r"\rule{600pt}{600pt}"])
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert [result.finding for result in results] == ["doubtful"] * 2
+    assert peak < 150e6
 
 
 def test_checking_needs_no_torch():
