@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
@@ -32,6 +33,14 @@ def start_matcher(wrapping: Wrapping, tokens: Sequence[bytes | None] = ()) -> LL
     table = [token or b"\xff<%d>" % number for number, token in enumerate(spelt)]
     tokenizer = LLTokenizer(TokenizerWrapper(_Tokens(table, special, len(spelt) - 1, len(tokens))), slices=[])
     return checked(LLMatcher(tokenizer, as_lark(rules(wrapping)), log_level=0, limits=_LIMITS))
+
+
+def byte_matcher(wrapping: Wrapping) -> LLMatcher:
+    """A fresh matcher whose tokens are the bytes. The grammar is compiled once."""
+    return _compiled(wrapping).deep_copy()
+
+
+_compiled = cache(start_matcher)
 
 
 def checked(matcher: LLMatcher) -> LLMatcher:

@@ -3,13 +3,10 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
-from llguidance import LLMatcher
-
 from formula_kit.dataset import read_samples
-from formula_kit.decoding.engine import checked, start_matcher
+from formula_kit.decoding.engine import byte_matcher, checked
 from formula_kit.decoding.grammar import Wrapping
 from formula_kit.errors import FormulaKitError, Problem
 from formula_kit.latex import ParseError, parse
@@ -47,7 +44,7 @@ def check(text: str) -> Verdict:
             return explained
     # The renderer takes any of Unicode's spaces for a space.
     data = re.sub(r"\s", " ", text).encode(errors="replace")
-    matcher = _start().deep_copy()
+    matcher = byte_matcher(Wrapping.LABEL)
     taken = matcher.try_consume_tokens(list(data))
     if checked(matcher).is_accepting() and taken == len(data):
         return Verdict()
@@ -72,8 +69,3 @@ def check_dataset(data: str | Path, problems: list[Problem] | None = None) -> It
             raise FormulaKitError(f"{sample.where or sample.id} has no formula")
         else:
             problems.append(Problem(sample.where or sample.id, "has no formula"))
-
-
-@cache
-def _start() -> LLMatcher:
-    return start_matcher(Wrapping.LABEL)

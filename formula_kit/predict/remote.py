@@ -30,7 +30,7 @@ R = TypeVar("R")
 _DIALECTS: dict[str, Callable[[str], dict[str, Any]]] = {
     "vLLM": lambda grammar: {"structured_outputs": {"grammar": grammar}},
     "SGLang": lambda grammar: {"ebnf": grammar},
-    "llama.cpp": lambda grammar: {"grammar": grammar},
+    "vLLM before 0.12": lambda grammar: {"guided_grammar": grammar},
 }
 _WATCHWORD = "7391"
 _GIVE_UP_AFTER = 8  # Images in a row that got no reply.
@@ -178,8 +178,10 @@ class RemoteReader:
         for name, dialect in _DIALECTS.items():
             trial = self._tolerated(dialect(f'root ::= "{_WATCHWORD}"'))
             obeyed = trial and (trial.message.content or "").strip() == _WATCHWORD
-            if obeyed and self._tolerated(fields := dialect(export_grammar())):
-                log.info("The server takes the grammar as %s does", name)
-                return fields
+            # Both servers default to xgrammar, which reads GBNF. With llguidance they refuse ours, and take Lark.
+            for notation in ("gbnf", "lark") if obeyed else ():
+                if self._tolerated(fields := dialect(export_grammar(notation))):
+                    log.info("The server takes the grammar as %s does, in %s", name, notation)
+                    return fields
         log.info("The server takes no grammar, so its answers are not constrained")
         return {}

@@ -41,10 +41,10 @@ def extract_latex(reply: str) -> str:
 def closed(latex: str) -> str:
     """A formula that was cut off, with whatever is open closed. One that no ending would mend comes back as it is."""
     from formula_kit.decoding.closing import Ending
-    from formula_kit.decoding.engine import start_matcher
+    from formula_kit.decoding.engine import byte_matcher
     from formula_kit.decoding.grammar import Wrapping
 
-    matcher, written = start_matcher(Wrapping.REPLY), latex.encode()
+    matcher, written = byte_matcher(Wrapping.REPLY), latex.encode()
     if not written or matcher.validate_tokens(list(written)) < len(written):
         return latex
     matcher.consume_tokens(list(written))

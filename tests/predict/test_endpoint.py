@@ -12,6 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 import pytest
+from llguidance import LLMatcher, LLTokenizer, grammar_from
 from PIL import Image
 
 from formula_kit.dataset import DEFAULT_PROMPT
@@ -45,6 +46,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.send(401, f"bad key: {self.headers['Authorization']}", {})
         if not server.known.issuperset(body) and server.strict:
             return self.send(422, "unexpected field", {})
+        if server.dialect in body and (fault := server.grammar_fault(body[server.dialect])):
+            return self.send(400, fault, {})
         if sample is None:
             forced = str(body.get(server.dialect)).partition('root ::= "')[2].partition('"')[0]
             return self.send(*completion(forced or "x"))
@@ -79,6 +82,7 @@ def server(easy, monkeypatch):
         mock.known = {"model", "messages", "max_tokens", "stream", "temperature", "seed"}
         mock.samples = {load_image(sample.image).tobytes(): sample for sample in easy}
         mock.behave, mock.lock = lambda sample, body: None, threading.Lock()
+        mock.grammar_fault = lambda grammar: None
         mock.handle_error = lambda *_: None  # A client that timed out has hung up.
         mock.url = f"http://127.0.0.1:{mock.server_port}"
         threading.Thread(target=mock.serve_forever, args=(0.01,), daemon=True).start()
@@ -112,7 +116,7 @@ def test_a_servers_answers_are_checked_mended_and_sampled_again(server, easy):
     assert {name for name, _, body in server.asked if body["temperature"]} == {"s1"}
 
 
-@pytest.mark.parametrize("dialect", ["structured_outputs", "ebnf", "grammar", None])
+@pytest.mark.parametrize("dialect", ["structured_outputs", "ebnf", "guided_grammar", None])
 @pytest.mark.parametrize("strict", [False, True])
 def test_the_grammar_is_sent_only_in_a_dialect_that_the_server_obeys(server, easy, dialect, strict):
     server.dialect, server.strict = dialect, strict
@@ -121,6 +125,13 @@ def test_the_grammar_is_sent_only_in_a_dialect_that_the_server_obeys(server, eas
     sent = {key: value for key, value in server.asked[0][2].items() if "::=" in str(value)}
     grammar = {"grammar": export_grammar()} if dialect == "structured_outputs" else export_grammar()
     assert sent == ({dialect: grammar} if dialect else {})
+
+
+def test_a_server_that_compiles_with_llguidance_gets_the_lark_grammar(server, easy):
+    server.dialect = "ebnf"
+    server.grammar_fault = lambda text: LLMatcher.validate_grammar(grammar_from("ebnf", text), LLTokenizer("byte"))
+    assert ask(server, easy[:1], mode="constrained")[0].latex == easy[0].latex
+    assert server.asked[0][2]["ebnf"] == export_grammar("lark")
 
 
 def test_concurrency_is_used_and_bounded(server, easy):

@@ -48,6 +48,12 @@ def test_a_formula_that_was_cut_off_is_closed():
     assert (whole[-1], closed("a}b")) == ("a+b", "a}b")
 
 
+def test_closing_many_formulas_compiles_the_grammar_once(monkeypatch):
+    closed("{a")
+    monkeypatch.delattr("formula_kit.decoding.engine.LLTokenizer")
+    assert [closed("{b"), closed("x^{2")] == ["{b}", "x^{2}"]
+
+
 @given(st.lists(st.integers(10, 99), max_size=9, unique=True), st.integers(1, 9), st.integers(24, 40))
 def test_a_repetition_is_found_with_its_period(head, period, repeats):
     assert repeating_tail(head + list(range(period)) * repeats) == (period, period * repeats)
