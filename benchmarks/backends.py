@@ -15,15 +15,15 @@ import psutil
 import torch
 
 from benchmarks.full_model import full_model
+from benchmarks.tables import header, judged, row
+from benchmarks.workload import generated
 from formula_kit.augment import Degradation
-from formula_kit.data_gen import FormulaSampler
 from formula_kit.dataset import Sample
 from formula_kit.recipe.runner import BACKENDS
 from formula_kit.train.job import Job
 from formula_kit.train.log import RunLog
 from formula_kit.train.settings import Pass, Runtime
 
-TARGET = "2×"
 IMAGES = {"degraded": "Degraded on the fly", "recurring": "Undegraded, after the first epoch"}
 
 
@@ -73,7 +73,9 @@ def samples_a_second(backend: str, setup: Setup, *, recurring: bool) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--full", type=Path, metavar="DIR", help="use the full shape, which is built in DIR if absent")
+    parser.add_argument(
+        "--full", action="store_true", help="a random model of InternVL3.5-1B's shape, in place of nano"
+    )
     parser.add_argument("--tiles", type=int, help="the tile budget (default: the model's, or 1 at the full shape)")
     parser.add_argument("--steps", type=int, help="timed steps (default: 16, or 2 at the full shape)")
     parser.add_argument("--precision", choices=["float32", "bfloat16"], help="default: bfloat16 at the full shape")
@@ -84,20 +86,23 @@ def main() -> None:
 
     # The native loader prepares a window of batches at once, so the small size warms up and times whole windows.
     batch_size, warm_steps, steps = (2, 1, args.steps or 2) if args.full else (16, 16, args.steps or 16)
-    sampler = FormulaSampler(max_symbols=None if args.full else 60, workers=1)
-    formulas = sampler.rendered(0, batch_size * (warm_steps + steps))
-    samples = [Sample(str(number), latex, rendering.png) for number, (latex, rendering) in enumerate(formulas)]
+    samples = generated(batch_size * (warm_steps + steps), 0, None if args.full else 60)
     precision = args.precision or ("bfloat16" if args.full else "float32")
     runtime = Runtime(device="cpu", precision=precision, gradient_checkpointing=bool(args.full), save_seconds=1e9)
-    model, tiles = (full_model(args.full), args.tiles or 1) if args.full else ("nano", args.tiles)
-    setup = Setup(model, samples, batch_size, warm_steps, tiles, runtime)
-
-    print(f"LoRA on the LLM, {precision}, {steps} timed steps of {batch_size}. Samples a CPU second:\n")
-    print("| Images | Native | ms-swift | Ratio | Target |\n|---|---|---|---|---|")
-    for images in args.images:
-        name, recurring = IMAGES[images], images == "recurring"
-        native, swift = (samples_a_second(backend, setup, recurring=recurring) for backend in ("native", "swift"))
-        print(f"| {name} | {native:.3g} | {swift:.3g} | {native / swift:.2f}× | {TARGET} |", flush=True)
+    title = "The full shape" if args.full else "`nano`"
+    header(f"{title}, {precision}, {steps} steps of {batch_size}", "Native", "ms-swift", "Ratio", "Target")
+    with tempfile.TemporaryDirectory() as scratch:
+        model, tiles = (full_model(Path(scratch, "model")), args.tiles or 1) if args.full else ("nano", args.tiles)
+        setup = Setup(model, samples, batch_size, warm_steps, tiles, runtime)
+        for images in args.images:
+            native, swift = (samples_a_second(name, setup, recurring=images == "recurring") for name in BACKENDS)
+            row(
+                IMAGES[images],
+                f"{native:.3g}",
+                f"{swift:.3g}",
+                judged(f"{native / swift:.2f}×", native >= 2 * swift),
+                "2×",
+            )
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from itertools import pairwise
 import torch
 from transformers import AutoTokenizer
 
+from benchmarks.tables import header, judged, row
 from benchmarks.walks import command_tokenizer, random_walks, structural_bias, unwrapped
 from benchmarks.workload import SHARED, competition_sized
 from formula_kit.dataset import read_samples
@@ -86,19 +87,18 @@ def speed(qwen, count: int) -> None:
     def greedy(scores):
         return scores.argmax(-1)
 
-    print("| On Qwen's vocabulary, ms a row a step | Batch 1 | Batch 8 | Batch 64 | Target | The contestant's |")
-    print("|---|---|---|---|---|---|")
+    header("ms a row a step", "Batch 1", "Batch 8", "Batch 64", "Target")
     assert LatexConstraintProcessor(qwen, 512)(torch.tensor([[0]]), torch.zeros(1, LOGITS)).argmax(-1) >= 0  # Warm up.
-    for name, budget, read, agrees, targets in (
-        ("`argmax` alone, unconstrained", None, None, True, " | "),
-        ("greedy, with its `argmax`", None, greedy, True, "0.3 | 0.8"),
-        ("greedy, with a budget of 512", 512, greedy, True, "0.3 | 0.8"),
-        ("greedy, on random logits", None, greedy, False, " | "),
-        ("exact masks, for sampling and beams", None, torch.Tensor.detach, True, " | 0.8"),
+    for name, budget, read, agrees, target in (
+        ("`argmax` alone, unconstrained", None, None, True, None),
+        ("Greedy, with its `argmax`", None, greedy, True, 0.3),
+        ("Greedy, with a budget of 512", 512, greedy, True, 0.3),
+        ("Greedy, on random logits", None, greedy, False, None),
+        ("Exact masks, for sampling and beams", None, torch.Tensor.detach, True, None),
     ):
         sizes = [(rows, replies[: max(rows, count // 8)]) for rows in (1, 8, 64)]
-        costs = [f"{step_cost(qwen, some, rows, budget, read, agrees=agrees):.2f}" for rows, some in sizes]
-        print(f"| {name} | {' | '.join(costs)} | {targets} |", flush=True)
+        costs = [step_cost(qwen, some, rows, budget, read, agrees=agrees) for rows, some in sizes]
+        row(name, *(judged(f"{cost:.2f}", not target or cost <= target) for cost in costs), target or "")
 
 
 def main() -> None:

@@ -7,15 +7,14 @@ An answer is right when it renders to the label's pixels. Every degraded image h
 
 import argparse
 import io
-import os
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from sklearn.metrics import roc_auc_score
 
+from benchmarks.workload import cpu_clock, generated, trained_on
 from formula_kit.augment import Degradation, degrade
-from formula_kit.data_gen import FormulaSampler
 from formula_kit.dataset import Sample
 from formula_kit.eval import score
 from formula_kit.model.model import Model, load_model
@@ -25,11 +24,6 @@ REPORT_SEED = 9000
 TARGETS = {"clean": "50%", "degraded": "33%"}
 
 
-def unseen_samples(count: int, seed: int, max_symbols: int) -> list[Sample]:
-    made = FormulaSampler(None, max_symbols=max_symbols).rendered(seed, count)
-    return [Sample(f"{number:06}", latex, rendering.png) for number, (latex, rendering) in enumerate(made)]
-
-
 def degraded(samples: Sequence[Sample], seed: int) -> Iterator[Sample]:
     for number, sample in enumerate(samples):
         file = io.BytesIO()
@@ -37,15 +31,11 @@ def degraded(samples: Sequence[Sample], seed: int) -> Iterator[Sample]:
         yield replace(sample, image=file.getvalue(), clean=sample.image)
 
 
-def cpu_seconds() -> float:
-    return time.process_time() + os.times().children_user + os.times().children_system
-
-
 def rows(model: Model, kind: str, samples: Sequence[Sample], max_new_tokens: int) -> Iterator[str]:
     for mode in ("greedy", "constrained", "checked"):
-        start = cpu_seconds()
+        start = cpu_clock()
         predictions = list(predict_samples(model, samples, Decoding(mode=mode, max_new_tokens=max_new_tokens)))
-        spent = cpu_seconds() - start
+        spent = cpu_clock() - start
         card = score({prediction.id: prediction.latex for prediction in predictions}, samples)
         right = [bool(sample.hash) for sample in card.samples]
         errors = right.count(False)
@@ -73,9 +63,10 @@ def main() -> None:
     parser.add_argument("--max-symbols", type=int, default=60)
     parser.add_argument("--max-tiles", type=int)
     parser.add_argument("--max-new-tokens", type=int, default=Decoding().max_new_tokens)
+    parser.add_argument("--trained-in", type=Path, metavar="RUN", help="a run whose formulas are left out")
     args = parser.parse_args()
     model = load_model(args.model, max_tiles=args.max_tiles)
-    clean = unseen_samples(args.count, args.seed, args.max_symbols)
+    clean = generated(args.count, args.seed, args.max_symbols, trained_on(args.trained_in))
     print(f"{args.model}, {len(clean):,} formulas of up to {args.max_symbols} symbols, seed {args.seed}\n")
     print(
         "| Images | Mode | Score | Compile % | Errors | Greedy's errors removed | Right answers spoilt | Confidence AUC"

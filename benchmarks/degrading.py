@@ -1,9 +1,7 @@
-"""Speed and memory of degrading, and of reading datasets: `python -m benchmarks.degrading [--count N]`."""
+"""Speed and memory of degrading."""
 
 import argparse
 import os
-import subprocess
-import sys
 import tempfile
 import time
 from itertools import cycle, islice
@@ -11,16 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.workload import competition_sized
+from benchmarks.tables import header, judged, row
+from benchmarks.workload import competition_sized, measure
 from formula_kit.augment import Degradation, degrade
-from formula_kit.dataset import Sample, read_samples, write_samples
+from formula_kit.dataset import Sample, write_samples
 from formula_kit.images import load_image
 from formula_kit.render import render_batch
-
-# A fresh interpreter between the two, because a forked child's peak memory starts at its parent's.
-_MEASURE = """import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, capture_output=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)"""
 
 
 def rendered(formulas: list[str], folder: Path) -> list[Sample]:
@@ -36,14 +30,6 @@ def repeated(samples: list[Sample], count: int, file: Path) -> Path:
     copies = (Sample(f"s{index}", s.latex, s.image) for index, s in enumerate(islice(cycle(samples), count)))
     write_samples(copies, file)
     return file
-
-
-def run_command(data: Path, out: Path) -> tuple[float, float]:
-    """Seconds and peak megabytes of the whole process."""
-    command = [sys.executable, "-m", "formula_kit", "augment", str(data), "--out", str(out)]
-    start = time.perf_counter()
-    peak = subprocess.run([sys.executable, "-c", _MEASURE, *command], check=True, capture_output=True).stdout
-    return time.perf_counter() - start, float(peak)
 
 
 def stock_pipeline():
@@ -68,25 +54,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=2000, help="samples in the small run; the large has ten times")
     count = parser.parse_args().count
-    rows = []
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         samples = rendered(competition_sized(200), folder)
+        header("`augment`", "Samples a second", "Target", "Peak MB")
         for size in (count, 10 * count):
-            seconds, peak = run_command(repeated(samples, size, folder / f"{size}.jsonl"), folder / f"out{size}")
-            rows.append((f"`augment`, {size:,} samples, whole process", f"{size / seconds:,.0f}/s", "", "200/s"))
-            rows.append(("… peak memory", f"{peak:.0f} MB", "", "flat"))
+            cost = measure("augment", repeated(samples, size, folder / f"{size}.jsonl"), "--out", folder / f"out{size}")
+            rate = size / cost.seconds
+            row(f"{size:,} samples", judged(f"{rate:,.0f}", rate >= 200), 200, f"{cost.megabytes:.0f}")
         pipeline, images = stock_pipeline(), [sample.image for sample in samples] * 3
         ours = cpu_ms(lambda index, image: degrade(image, Degradation(), index), images)
         stock = cpu_ms(lambda _, image: pipeline(image=np.array(load_image(image))), images)
-        rows.append(("`degrade` from a PNG file, CPU", f"{ours:.1f} ms", f"{stock:.1f} ms (stock transforms)", ""))
-        for suffix in ("jsonl", "json", "csv", "parquet"):
-            file = repeated(samples, count, folder / f"read.{suffix}")
-            each = cpu_ms(lambda _, path: sum(1 for _ in read_samples(path)), [file]) / count
-            rows.append((f"`read_samples`, .{suffix}, CPU", f"{1000 / each:,.0f} rows/s", "", ""))
-    print("| Measure | Figure | Baseline | Target |\n|---|---|---|---|")
-    for row in rows:
-        print(f"| {' | '.join(row)} |")
+    print(
+        f"\n`degrade` takes {ours:.1f} ms of processor time an image; albumentations' stock transforms, {stock:.1f} ms."
+    )
 
 
 if __name__ == "__main__":

@@ -5,9 +5,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.workload import SHARED
+from benchmarks.workload import SHARED, generated, trained_on
 from formula_kit.augment import Degradation, augment_dataset
-from formula_kit.data_gen import FormulaSampler
 from formula_kit.dataset import Sample, read_samples, write_samples
 from formula_kit.eval import Scorecard, score
 from formula_kit.latex import normalize
@@ -29,16 +28,6 @@ def read(model: Model, samples: list[Sample], max_new_tokens: int = 400) -> tupl
     return score(answers, samples), seconds
 
 
-def unseen(max_symbols: int | None, count: int, seen: set[str | None]) -> list[Sample]:
-    samples: list[Sample] = []
-    for latex, rendering in FormulaSampler(max_symbols=max_symbols).rendered(SEED):
-        if latex not in seen:
-            samples.append(Sample(f"s{len(samples)}", latex, rendering.png))
-        if len(samples) == count:
-            break
-    return samples
-
-
 def degraded(samples: list[Sample], folder: Path) -> list[Sample]:
     write_samples(samples, folder / "clean.parquet")
     augment_dataset(folder / "clean.parquet", folder / "degraded", Degradation(clean_share=0), seed=SEED)
@@ -54,9 +43,9 @@ def main() -> None:
     )
     parser.add_argument("--beside", help="another model, which reads the first ten of the middle band too")
     args = parser.parse_args()
-    seen = {sample.latex for file in args.trained_in.glob("data/**/data.jsonl") for sample in read_samples(file)}
+    seen = trained_on(args.trained_in)
     model = load_model(args.model)
-    sets = {name: unseen(limit, args.count, seen) for name, (limit, *_) in BANDS.items()}
+    sets = {name: generated(args.count, SEED, limit, seen) for name, (limit, *_) in BANDS.items()}
     print(f"| Exact pixel match, {args.count:,} each | Clean | Target | Degraded | Target | ms an image |")
     print("|---|--:|--:|--:|--:|--:|")
     for name, (_, *targets) in BANDS.items():

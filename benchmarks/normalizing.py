@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tokenizers import Tokenizer
 
+from benchmarks.tables import header, judged, row
 from benchmarks.tricky import tricky_formulas
 from benchmarks.workload import SHARED, competition_sized, seconds
 from formula_kit.dataset import read_samples
@@ -60,8 +61,9 @@ def speed(count: int) -> None:
         source = Path(name) / "labels.txt"
         source.write_text("".join(formulas[n % len(formulas)] + "\n" for n in range(count)), encoding="utf-8")
         whole = count / seconds(lambda: normalize_dataset(source, Path(name) / "normal.jsonl"))
-    print("| Competition-sized labels | A second | Target |\n|---|---|---|")
-    print(f"| `normalize`, one core | {alone:,.0f} | |\n| file to file, all cores | {whole:,.0f} | 5,000 |")
+    header("`normalize`", "Labels a second", "Target")
+    row("One at a time, on one core", f"{alone:,.0f}", "")
+    row("File to file", judged(f"{whole:,.0f}", whole >= 5000), "5,000")
 
 
 def main() -> None:

@@ -6,7 +6,8 @@ python -m benchmarks.predicting [--model nano] [--count 200]
 import argparse
 import time
 
-from benchmarks.decoding_modes import REPORT_SEED, cpu_seconds, unseen_samples
+from benchmarks.tables import header, judged, row
+from benchmarks.workload import generated
 from formula_kit.dataset import Sample
 from formula_kit.images import load_image
 from formula_kit.model.model import Model, load_model
@@ -28,27 +29,23 @@ def main() -> None:
     parser.add_argument("--max-symbols", type=int, default=60)
     args = parser.parse_args()
     model = load_model(args.model)
-    samples = unseen_samples(args.count, REPORT_SEED, args.max_symbols)
+    samples = generated(args.count, 9000, args.max_symbols)
     list(predict_samples(model, samples[:4], Decoding(max_new_tokens=BUDGET)))  # One-off preparation isn't timed.
 
-    print("| Way | Images a second | CPU ms an image | Speed-up | Target | Same answers as the loop |")
-    print("|---" * 6 + "|")
-    baseline = 0.0
-    for mode in ("loop", "greedy", "constrained", "checked"):
-        start, start_cpu = time.perf_counter(), cpu_seconds()
-        if mode == "loop":
-            plain = [one_at_a_time(model, sample) for sample in samples]
-        else:
-            predictions = list(predict_samples(model, samples, Decoding(mode=mode, max_new_tokens=BUDGET)))
-        spent, cpu = time.perf_counter() - start, cpu_seconds() - start_cpu
-        baseline = baseline or spent
-        target = same = ""
+    start = time.perf_counter()
+    plain = [one_at_a_time(model, sample) for sample in samples]
+    baseline = time.perf_counter() - start
+    header(f"{len(samples)} images", "Images a second", "Speed-up", "Target")
+    row("transformers' `generate`, one image at a time", f"{len(samples) / baseline:.1f}", "1×", "")
+    for mode, target in (("greedy", 4), ("constrained", 0), ("checked", 0)):
+        start = time.perf_counter()
+        predictions = list(predict_samples(model, samples, Decoding(mode=mode, max_new_tokens=BUDGET)))
+        spent, name = time.perf_counter() - start, f"`--mode {mode}`"
         if mode == "greedy":
-            pairs = [p.latex == latex for p, latex in zip(predictions, plain, strict=True) if p.status != "loop"]
-            target, same = "4×", f"{sum(pairs)} of {len(pairs)}, and {len(plain) - len(pairs)} loops stopped early"
-        name = "`generate`, one image at a time" if mode == "loop" else f"`predict --mode {mode}`"
-        rates = f"{len(samples) / spent:.1f} | {1000 * cpu / len(samples):.0f} | {baseline / spent:.1f}×"
-        print(f"| {name} | {rates} | {target} | {same} |", flush=True)
+            same = sum(made.latex == latex for made, latex in zip(predictions, plain, strict=True))
+            name += f", with the same answer for {same}"
+        gain = judged(f"{baseline / spent:.1f}×", baseline / spent >= target)
+        row(name, f"{len(samples) / spent:.1f}", gain, f"{target}×" * (target > 0))
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.plain import render_alone
+from benchmarks.tables import header, judged, row
 from benchmarks.workload import competition_sized, seconds
 from formula_kit.parallel import ordered_map
 from formula_kit.render import render
@@ -28,16 +29,21 @@ def main() -> None:
         file.write_text("\n".join(formulas), encoding="utf-8")
         command = [sys.executable, "-m", "formula_kit", "render", str(file), "--out", f"{scratch}/out"]
         rows = [
-            ("One process a formula (the baseline)", plain, ""),
-            ("The same on all cores", seconds(lambda: list(ordered_map(render_alone, few))) / len(few), ""),
-            ("`render()`, to pixels", seconds(lambda: [made.ink.shape for made in render(formulas)]) / count, "100×"),
-            ("… with a third of the formulas broken", seconds(lambda: list(render(damaged))) / count, ""),
-            ("`render(exact=True)`", seconds(lambda: list(render(formulas, exact=True))) / count, "50×"),
-            ("`formula-kit render`, whole process", seconds(lambda: subprocess.check_output(command)) / count, "50×"),
+            ("One process a formula (the baseline)", plain, 0),
+            ("The same on all cores", seconds(lambda: list(ordered_map(render_alone, few))) / len(few), 0),
+            ("`render()`, to pixels", seconds(lambda: [made.ink.shape for made in render(formulas)]) / count, 100),
+            ("… with a third of the formulas broken", seconds(lambda: list(render(damaged))) / count, 0),
+            ("`render(exact=True)`", seconds(lambda: list(render(formulas, exact=True))) / count, 50),
+            ("`formula-kit render`, whole process", seconds(lambda: subprocess.check_output(command)) / count, 50),
         ]
-    print(f"| {count:,} formulas | ms a formula | Against the baseline | Target |\n|---|--:|--:|--:|")
+    header(f"{count:,} formulas", "ms a formula", "Against the baseline", "Target")
     for name, time, target in rows:
-        print(f"| {name} | {1000 * time:.2f} | {plain / time:.0f}× | {target} |")
+        row(
+            name,
+            f"{1000 * time:.2f}",
+            judged(f"{plain / time:.1f}×", plain / time >= target),
+            f"{target}×" * (target > 0),
+        )
 
 
 if __name__ == "__main__":

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from benchmarks.scoring import measure, misread
-from benchmarks.workload import competition_sized, seconds
+from benchmarks.tables import header, judged, row
+from benchmarks.workload import competition_sized, measure, misread, seconds
 from formula_kit.dataset import Sample, write_samples
 
 DISTINCT = 500
@@ -53,9 +53,9 @@ def main() -> None:
         cost = measure("report", predicted, expected, "--out", report)
         elapsed, processor = time_opening(report)
         print(f"A report of {count:,} samples, half of them wrong, is {report.stat().st_size / 1e6:.0f} MB.\n")
-    print("| Step | Seconds | CPU seconds | Target |\n|---|---|---|---|")
-    print(f"| write, in {cost.megabytes:.0f} MB of memory | {cost.seconds:.1f} | {cost.cpu_seconds:.1f} | |")
-    print(f"| open | {elapsed:.2f} | {processor:.2f} | under 2 s |")
+    header("Step", "Seconds", "Processor seconds", "Target")
+    row(f"Writing it, in {cost.megabytes:.0f} MB of memory", f"{cost.seconds:.1f}", f"{cost.cpu_seconds:.1f}", "")
+    row("Opening it in Chromium", judged(f"{elapsed:.2f}", elapsed < 2), f"{processor:.2f}", "under 2")
 
 
 if __name__ == "__main__":

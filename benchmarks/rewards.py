@@ -12,6 +12,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.plain import render_alone
+from benchmarks.tables import header, judged, row
 from benchmarks.workload import competition_sized, cpu_seconds, seconds
 from formula_kit.rl import REWARDS
 
@@ -34,8 +35,8 @@ def group(formula: str, wrong: int, rng: random.Random) -> list[str]:
 def compare(repeats: int) -> None:
     rng, formulas = random.Random(0), competition_sized(SIDE * repeats)
     sample = formulas[: 2 * SIDE]
-    print("| A step of 8 × 8 | Clock | Rewards | 64 TeX processes | Ratio | Target |\n|---|---|--:|--:|--:|--:|")
-    for clock_name, clock in (("wall", seconds), ("CPU", cpu_seconds)):
+    header("A step of 8 × 8", "Clock", "Rewards", "64 TeX processes", "Ratio", "Target", words=2)
+    for clock_name, clock in (("Wall", seconds), ("Processor", cpu_seconds)):
         plain = clock(lambda: [render_alone(formula) for formula in sample]) * SIDE * SIDE / len(sample)
         for name, wrong in (("Half are right", SIDE // 2), ("All wrong, all different", SIDE)):
             times = []
@@ -45,7 +46,8 @@ def compare(repeats: int) -> None:
                 latex = [label for label in labels for _ in range(SIDE)]
                 times.append(clock(lambda a=answers, b=latex: [reward(a, b) for reward in REWARDS.values()]))
             ours = median(times)
-            print(f"| {name} | {clock_name} | {ours:.2f} s | {plain:.1f} s | 1/{plain / ours:.0f} | 1/20 |", flush=True)
+            ratio = judged(f"1/{plain / ours:.1f}", plain / ours >= 20)
+            row(name, clock_name, f"{ours:.2f} s", f"{plain:.1f} s", ratio, "1/20")
 
 
 def full_shape_step(model: Path) -> None:
@@ -66,11 +68,13 @@ def full_shape_step(model: Path) -> None:
         places = full_model(model), folder / "model", folder / "scratch"
         job = Job(*places, samples, RunLog(folder), recipe.degradation, max_tiles=1, runtime=recipe.runtime)
         spent = cpu_seconds(lambda: grpo_pass(job, recipe.passes[-1]))
-        (row,) = job.log.rows()
+        (step,) = job.log.rows()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     print("| Full shape | CPU seconds | Peak GB | Rewards' share of the step | Target |\n|---|--:|--:|--:|--:|")
-    print(f"| One step and its merge | {spent:.0f} | {peak:.1f} | {row['reward_seconds'] / row['seconds']:.1%} | 10% |")
-    print(f"\nIts row of the log: {row}")
+    print(
+        f"| One step and its merge | {spent:.0f} | {peak:.1f} | {step['reward_seconds'] / step['seconds']:.1%} | 10% |"
+    )
+    print(f"\nIts row of the log: {step}")
 
 
 def main() -> None:

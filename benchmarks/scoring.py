@@ -2,51 +2,16 @@
 
 import argparse
 import random
-import re
-import subprocess
-import sys
 import tempfile
-import time
-from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.plain_score import score_alone
-from benchmarks.workload import SHARED, competition_sized, seconds
+from benchmarks.tables import header, judged, row
+from benchmarks.workload import SHARED, Cost, competition_sized, measure, misread, seconds
 from formula_kit.dataset import Sample, write_samples
 from formula_kit.render import render
 
 BASELINE_SAMPLES = 30
-# A child starts with its parent's peak memory, so a small process stands between this one and the command.
-LAUNCHER = """
-import os, subprocess, sys
-child = subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL)
-_, status, usage = os.wait4(child.pid, 0)
-print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
-sys.exit(os.waitstatus_to_exitcode(status))
-"""
-
-
-@dataclass(frozen=True)
-class Cost:
-    seconds: float
-    cpu_seconds: float
-    megabytes: float
-
-
-def measure(*arguments: object) -> Cost:
-    command = [sys.executable, "-c", LAUNCHER, sys.executable, "-m", "formula_kit", *map(str, arguments)]
-    start = time.perf_counter()
-    cpu, kilobytes = subprocess.run(command, capture_output=True, check=True).stdout.split()
-    return Cost(time.perf_counter() - start, float(cpu), int(kilobytes) / 1024)
-
-
-def misread(formula: str, rng: random.Random) -> str:
-    """Change one letter or digit that stands alone, so that the result still compiles and costs a full comparison."""
-    places = [found.start() for found in re.finditer(r"(?<= )[abd-kn-qs-z2-9](?= )", formula)]
-    if not places:
-        return formula + " + 1"
-    place = rng.choice(places)
-    return formula[:place] + rng.choice([c for c in "23456789" if c != formula[place]]) + formula[place + 1 :]
 
 
 def write_test(folder: Path, labels: list[str], predictions: list[str], count: int) -> list[Path]:
@@ -80,23 +45,27 @@ def main() -> None:
         predicted, images, labelled, both = write_test(folder, labels, predictions, args.count)
 
         print(f"{args.count:,} samples, half of them wrong. The plain way takes {plain * 1000:.0f} ms a sample.\n")
-        print("| `score` against | Seconds | CPU seconds | MB | Result | Target |\n|---|---|---|---|---|---|")
+        header("`score` against", "Seconds", "Peak MB", "Result", "Target")
 
-        def row(name: str, cost: Cost, result: str, target: str) -> None:
-            cells = name, f"{cost.seconds:.2f}", f"{cost.cpu_seconds:.2f}", f"{cost.megabytes:.0f}", result, target
-            print(f"| {' | '.join(cells)} |", flush=True)
+        def show(name: str, cost: Cost, result: str, target: str) -> None:
+            row(name, f"{cost.seconds:.2f}", f"{cost.megabytes:.0f}", result, target)
 
-        for name, references in {"images": images, "labels": labelled, "images and labels": both}.items():
+        for name, references in {"Images": images, "Labels": labelled, "Both": both}.items():
             cost = measure("score", predicted, references)
-            row(name, cost, f"{plain * args.count / cost.seconds:.1f}× the plain way", "30×, under 500 MB")
+            gain = plain * args.count / cost.seconds
+            show(name, cost, judged(f"{gain:.1f}× as fast", gain >= 30 and cost.megabytes < 500), "30×, under 500 MB")
         symbols = measure("score", predicted, both, "--diagnose")
-        row("the same, `--diagnose`", symbols, f"{symbols.seconds / cost.seconds:.2f}× the time", "at most 2×")
+        slower = symbols.seconds / cost.seconds
+        show("Both, with the symbol-level score", symbols, judged(f"{slower:.2f}× the time", slower <= 2), "at most 2×")
         ten = measure("score", SHARED / "organisers/predictions_a", SHARED / "organisers/images")
-        row("the organisers' ten images", ten, f"{ten.seconds:.2f} s", "under 1.5 s")
+        show("The organisers' ten images", ten, judged(f"{ten.seconds:.2f} s", ten.seconds < 1.5), "under 1.5 s")
         if args.large:
             predicted, _, _, both = write_test(folder, labels, predictions, args.large)
             large = measure("score", predicted, both)
-            row(f"{args.large:,} images and labels", large, f"{large.megabytes - cost.megabytes:+.0f} MB", "flat")
+            more = 1024 * (large.megabytes - cost.megabytes) / (args.large - args.count)
+            show(f"Both, {args.large:,} samples", large, f"{more:+.1f} kB a sample", "flat")
+    start = measure("--help").seconds
+    print(f"\n`formula-kit --help` takes {judged(f'{start:.2f} s', start < 0.3)}, against a target of 0.3 s.")
 
 
 if __name__ == "__main__":

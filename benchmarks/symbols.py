@@ -6,8 +6,7 @@ import re
 from collections.abc import Callable
 from statistics import fmean
 
-from benchmarks.scoring import misread
-from benchmarks.workload import competition_sized
+from benchmarks.workload import competition_sized, misread
 from formula_kit.eval import Cause, score
 
 

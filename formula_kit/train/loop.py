@@ -94,6 +94,8 @@ def prepare_network(model: Model, runtime: Runtime) -> None:
         # That call makes the embeddings ask for gradients, which would send them back through every frozen part.
         network.disable_input_require_grads()
     if runtime.compile:
+        # The layers of both towers enter through one function, whose variants would pass the default limit of 8.
+        torch._dynamo.config.recompile_limit = 32
         for layer in network.modules():
             if isinstance(layer, GradientCheckpointingLayer):
                 layer.compile(dynamic=True)
