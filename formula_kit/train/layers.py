@@ -20,13 +20,12 @@ def streamline(network: Any, dtype: torch.dtype, *, compiled: bool) -> None:
     onednn = not compiled and dtype == torch.float32 and network.device.type == "cpu" and _mkl_is_held_back()
     product: Product = onednn_product if onednn else torch.nn.functional.linear
     table = network.get_input_embeddings().weight
-    layer: Any
     for layer in network.modules():
         if isinstance(layer, AdaptedLinear):
             # In bfloat16, the sum of a weight and its adapter would lose a small adapter.
             folds = dtype == torch.float32 and _is_cheaper_folded(layer)
             layer.forward = partial(_folded, layer, product) if folds else partial(_factored, layer, dtype)
-        elif type(layer) is torch.nn.Linear:
+        elif layer.__class__ is torch.nn.Linear:
             if not layer.weight.requires_grad and layer.weight is not table:
                 # Autocast would make this copy in every call, and keep it for the backward pass.
                 layer.weight.data = layer.weight.data.to(dtype)

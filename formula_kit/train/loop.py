@@ -13,6 +13,7 @@ from formula_kit.model.hardware import pick_dtype
 from formula_kit.model.model import Model
 from formula_kit.model.parts import add_adapter, merge_adapter, unfreeze
 from formula_kit.progress import progress
+from formula_kit.train.attention import use_plain_products
 from formula_kit.train.batches import Piece, batches
 from formula_kit.train.features import feature_cache
 from formula_kit.train.job import Job, derive_seed, refuse_divergence
@@ -22,8 +23,6 @@ from formula_kit.train.settings import Pass, Runtime
 from formula_kit.train.state import TrainingState
 
 STATE_FILE = "state.pt"
-# Under this many image tokens, PyTorch's fused attention in bfloat16 is slower on a processor than plain products.
-_SHORT_REQUEST = 256
 
 
 def train_pass(job: Job, settings: Pass) -> None:
@@ -81,12 +80,8 @@ def make_trainable(network: Any, settings: Pass) -> Any:
 
 def prepare_network(model: Model, runtime: Runtime) -> None:
     network = model.network.train()
-    if (
-        network.device.type == "cpu"
-        and runtime.precision == "bfloat16"
-        and model.request_length((4000, 100)) < _SHORT_REQUEST
-    ):
-        network.set_attn_implementation("eager")
+    if network.device.type == "cpu" and runtime.precision == "bfloat16":
+        use_plain_products(network)
     if runtime.gradient_checkpointing:
         # The method's name differs between releases of transformers.
         enable = getattr(network, "activation_checkpointing_enable", network.gradient_checkpointing_enable)
