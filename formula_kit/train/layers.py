@@ -25,12 +25,12 @@ def streamline(network: Any, dtype: torch.dtype, *, compiled: bool) -> None:
             # In bfloat16, the sum of a weight and its adapter would lose a small adapter.
             folds = dtype == torch.float32 and _is_cheaper_folded(layer)
             layer.forward = partial(_folded, layer, product) if folds else partial(_factored, layer, dtype)
-        elif layer.__class__ is torch.nn.Linear:
+        elif type(layer) is torch.nn.Linear:
             if not layer.weight.requires_grad and layer.weight is not table:
                 # Autocast would make this copy in every call, and keep it for the backward pass.
                 layer.weight.data = layer.weight.data.to(dtype)
             if onednn:
-                layer.forward = partial(onednn_product, weight=layer.weight, bias=layer.bias)
+                layer.forward = partial(onednn_product, weight=layer.weight, bias=layer.bias)  # type: ignore[method-assign]
 
 
 def _factored(layer: Any, dtype: torch.dtype, inputs: Tensor) -> Tensor:
