@@ -1,7 +1,7 @@
 import pytest
 
 from formula_kit.errors import FormulaKitError
-from formula_kit.files import atomic, claim_folder, finish_folder, refuse_inside
+from formula_kit.files import JOB_FILE, atomic, claim_folder, finish_folder, refuse_inside
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
@@ -32,3 +32,10 @@ def test_overwrite_empties_our_own_folder_but_never_another(tmp_path):
         claim_folder(tmp_path, {}, overwrite=True)
     with pytest.raises(FormulaKitError, match="inside the output"):
         refuse_inside(tmp_path, tmp_path / "ours")
+
+
+def test_a_job_record_that_a_power_cut_emptied_needs_overwrite(tmp_path):
+    (tmp_path / JOB_FILE).touch()
+    with pytest.raises(FormulaKitError, match="--overwrite"):
+        claim_folder(tmp_path, {})
+    assert not claim_folder(tmp_path, {}, overwrite=True)

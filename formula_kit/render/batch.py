@@ -6,6 +6,7 @@ from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 
+from formula_kit.files import writing_to
 from formula_kit.parallel import core_count, even_batches, ordered_map
 from formula_kit.render.glyphs import split_pages
 from formula_kit.render.raster import rasterise
@@ -68,14 +69,14 @@ def render_batch(formulas: Sequence[str], *, exact: bool = False) -> list[Render
 def _run(batch: Mapping[str, Sequence[str]], *, exact: bool, vetted: bool) -> tuple[dict[str, Rendering], list[str]]:
     """One run of TeX. Returns the formulas that it settled, and those that need a run of their own."""
     formulas = list(batch)
-    with tempfile.TemporaryDirectory(prefix="formula-kit-") as scratch:
+    with writing_to(Path(tempfile.gettempdir())), tempfile.TemporaryDirectory(prefix="formula-kit-") as scratch:
         folder = Path(scratch)
         outcome = typeset(formulas, list(batch.values()), folder)
         displays = {index for index in outcome.pages if len(formulas) > 1 and uses_display(formulas[index])}
         pages = [index + 1 for index in outcome.pages if index not in displays]
         # A few text symbols need a bitmap font made on first use. Only table commands may ask for that.
         pictures = rasterise(folder / DVI_NAME, pages, exact=exact, make_fonts=vetted)
-        sources = split_pages((folder / DVI_NAME).read_bytes()) if pages and (folder / DVI_NAME).exists() else {}
+        sources = split_pages((folder / DVI_NAME).read_bytes()) if pages else {}
     finished = {formulas[index]: Rendering(error=error) for index, error in outcome.errors.items()}
     for page, picture in pictures.items():
         drawn = Rendering(picture, page=sources.get(page)) if isinstance(picture, bytes) else Rendering(error=picture)

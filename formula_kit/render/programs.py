@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from formula_kit.errors import FormulaKitError
+from formula_kit.files import NO_ROOM
 
 INSTALL_TEX = "sudo apt-get install --no-install-recommends texlive-latex-base preview-latex-style dvipng"
 MEMORY_MB = 400
@@ -39,21 +40,37 @@ def locate(program: str) -> str:
 def run(command: Sequence[str], folder: Path, *, cpu_seconds: int, make_fonts: bool = False) -> tuple[int, str]:
     """Run a program in `folder`, and return its exit status (negative if a limit killed it) and what it printed.
 
-    The limit is on processor time, so that a busy machine can't change a verdict.
+    The limit is on processor time, so that a busy machine can't change a verdict. Nor can a full disk: what is
+    printed never goes there, and a program's complaint of one is raised as `OSError`.
     """
     limits = f"ulimit -c 0; ulimit -t {cpu_seconds}; ulimit -f {FILE_MB * 2048}; ulimit -v {MEMORY_MB * 1024}"
     environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-    printed = folder / "printed"
-    with printed.open("wb") as sink:
-        status = subprocess.call(
+    source, sink = os.pipe()
+    # Standard error is kept apart, since a formula can print anything. What the pipe can't hold of it is dropped.
+    os.set_blocking(sink, False)
+    with (
+        os.fdopen(source, "rb") as errors,
+        os.fdopen(sink, "wb") as errors_sink,
+        subprocess.Popen(
             ["/bin/sh", "-c", f'{{ {limits}; }} 2>/dev/null; exec "$@"', "sh", locate(command[0]), *command[1:]],
             cwd=folder,
             env=environment | _SETTINGS | {"MKTEXPK": str(int(make_fonts))},
             stdin=subprocess.DEVNULL,
-            stdout=sink,
-            stderr=sink,
-        )
-    return status, printed.read_text(encoding="utf-8", errors="replace")
+            stdout=subprocess.PIPE,
+            stderr=errors_sink,
+        ) as process,
+    ):
+        errors_sink.close()
+        assert process.stdout is not None
+        with process.stdout as output:  # Closing it stops a program that prints more.
+            printed = bytearray()
+            while len(printed) < FILE_MB * 2**20 and (block := output.read(2**16)):
+                printed += block
+        complaints = errors.read().decode(errors="replace")
+    for code in NO_ROOM:
+        if os.strerror(code) in complaints:
+            raise OSError(code, os.strerror(code))
+    return process.returncode, printed.decode(errors="replace") + complaints
 
 
 @cache

@@ -1,10 +1,11 @@
 """Turn the pages of a DVI file into PNG files with dvipng."""
 
+import errno
+import os
 import struct
 from collections.abc import Sequence
 from pathlib import Path
 
-from formula_kit.errors import FormulaKitError
 from formula_kit.render import programs
 
 MAX_PIXELS = 16_000_000
@@ -23,19 +24,21 @@ def rasterise(dvi: Path, pages: Sequence[int], *, exact: bool, make_fonts: bool)
         command = ["dvipng", "-T", "bbox", "-D", "300", "-bg", "Transparent", "--nogs", "--picky", "--dvinum", "-q"]
         command += ["--truecolor"] * exact + ["-pp", _ranges(wanted), "-o", "%d.png", dvi.name]
         status, printed = programs.run(command, dvi.parent, cpu_seconds=CPU_SECONDS, make_fonts=make_fonts)
+        exhausted = status < 0 or "alloc" in printed
         missing = []
         for page in wanted:
             path = dvi.with_name(f"{page}.png")
-            png = path.read_bytes() if path.exists() else b""
-            if png.endswith(_PNG_END):
+            png = path.read_bytes() if path.exists() else None
+            path.unlink(missing_ok=True)
+            if png and png.endswith(_PNG_END):
                 width, height = struct.unpack(">II", png[16:24])
                 results[page] = png if width * height <= MAX_PIXELS else _TOO_LARGE
-            elif png and status >= 0 and "alloc" not in printed:
-                raise FormulaKitError(f"dvipng can't write in {dvi.parent.parent}; is the disk full?")
+            elif (png is not None and not exhausted) or "cannot open output file" in printed:
+                # dvipng says nothing when a write fails.
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             else:
                 missing.append(page)
         if len(wanted) == 1 and missing:
-            exhausted = status < 0 or "alloc" in printed
             results[missing[0]] = _TOO_LARGE if exhausted else " ".join(printed.split())[:300] or "There is no picture"
         else:
             # dvipng works in order, so the first missing page is the one that stopped it.

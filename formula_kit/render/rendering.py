@@ -42,4 +42,6 @@ class Rendering:
     def digest(self) -> str:
         """Equal for two renderings exactly when their pixels are."""
         ink = self.ink
-        return hashlib.sha256(repr(ink.shape).encode() + ink.tobytes()).hexdigest()[:32]
+        digest = hashlib.sha256(repr(ink.shape).encode())
+        digest.update(ink.data)
+        return digest.hexdigest()[:32]

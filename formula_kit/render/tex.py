@@ -33,6 +33,8 @@ def typeset(formulas: Sequence[str], names: Sequence[Sequence[str]], folder: Pat
     calls = "".join(f"\\fkformula{{{n}}}{{{','.join(unknown)}}}\n" for n, unknown in enumerate(names, 1))
     (folder / "pages.tex").write_text(f"{driver}\\fkkey{{{key}}}\n{calls}\\fkfinish\n", encoding="utf-8")
     (folder / "formulas.txt").write_text("\n".join(formulas) + "\n", encoding="utf-8", errors="replace")
+    for name in (DVI_NAME, "pages.log"):  # Where TeX can't make a file, it blames the formula.
+        (folder / name).touch()
     command = ["latex", "-interaction=nonstopmode", "-no-shell-escape", "-no-parse-first-line", "pages.tex"]
     status, printed = programs.run(command, folder, cpu_seconds=CPU_SECONDS)
 
@@ -40,8 +42,6 @@ def typeset(formulas: Sequence[str], names: Sequence[Sequence[str]], folder: Pat
     if not reports or _ERROR.search(preamble):
         cause = _first_error(preamble) or preamble.strip()[-200:]
         raise FormulaKitError(f"TeX can't start ({cause}); on Debian or Ubuntu, run: {programs.INSTALL_TEX}")
-    if "! I can't write on file" in printed or "No space left on device" in printed[-200:]:
-        raise FormulaKitError(f"TeX can't write in {folder.parent}; is the disk full?")
 
     outcome = Typeset()
     killed = status not in (0, 1)
