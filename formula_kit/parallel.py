@@ -3,12 +3,16 @@
 import math
 import multiprocessing
 import os
+import signal
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from itertools import chain, islice
 from typing import TypeVar
+
+from formula_kit.errors import FormulaKitError
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -49,7 +53,8 @@ def ordered_map(
     pool: Executor
     if processes:
         # Forked workers start at once, and need no `__main__` guard in the user's script.
-        pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork" if sys.platform == "linux" else None))
+        context = multiprocessing.get_context("fork" if sys.platform == "linux" else None)
+        pool = ProcessPoolExecutor(workers, context, _follow_parent)
     else:
         pool = ThreadPoolExecutor(workers)
     pending: deque[Future[R]] = deque()
@@ -60,5 +65,19 @@ def ordered_map(
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+    except BrokenExecutor:
+        raise FormulaKitError("a worker process was killed, perhaps for want of memory; try fewer --workers") from None
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _follow_parent() -> None:
+    """Leave Ctrl-C to the parent, and end when it does. A killed parent's workers would otherwise wait for ever."""
+
+    def wait() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=wait, daemon=True).start()
