@@ -8,7 +8,7 @@ UNITS = ("pt", "pc", "in", "bp", "cm", "mm", "dd", "cc", "sp", "em", "ex")
 REGISTERS = ("arraycolsep", "tabcolsep", "baselineskip", "parindent", "textwidth", "linewidth", "jot", "fboxsep")
 """Lengths that a formula may read. They aren't in the command table, since on their own they assign."""
 
-_NUMBER = r"(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)"
+_NUMBER = r"(?:[0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)"
 _SIGN = r"[-+\s]*"
 _REGISTER = rf"\\(?:{'|'.join(REGISTERS)})(?![a-zA-Z])"
 _DIMENSION = rf"{_SIGN}(?:{_NUMBER}\s*(?:true\s*(?!e))?(?i:{'|'.join(UNITS)})|(?:{_NUMBER}\s*)?{_REGISTER})"

@@ -6,6 +6,7 @@ from formula_kit.latex.parser import parse
 from formula_kit.latex.reader import ParseError
 from formula_kit.latex.rewrite import Rewriter
 from formula_kit.latex.table import COMMANDS, Kind
+from formula_kit.latex.tree import Nodes
 from formula_kit.latex.writer import unparse
 
 WRAPPERS = (
@@ -41,14 +42,24 @@ def normalize(text: str) -> str:
 
 def normal_form(text: str) -> str:
     """As `normalize`, but raises `ParseError`."""
+    return _settle(text)[0]
+
+
+def normal_tree(text: str) -> tuple[str, Nodes]:
+    """The normal form and its tree. Text that is normal already is parsed once."""
+    normal, tree = _settle(text)
+    return normal, parse(normal) if tree is None else tree
+
+
+def _settle(text: str) -> tuple[str, Nodes | None]:
     text = _unwrap(text)
     while True:
         unusual = not _UNUSUAL.isdisjoint(_WORD.findall(text))
-        rewriter = Rewriter(unusual)
+        rewriter, tree = Rewriter(unusual), parse(text)
         # The renderer refuses an empty formula, but sets one that is only a label.
-        normal = unparse(rewriter.formula(parse(text))) or ("{}" if text else "")
+        normal = unparse(rewriter.formula(tree)) or ("{}" if text else "")
         if normal == text or not (unusual or rewriter.again):
-            return normal
+            return normal, tree if normal == text else None
         text = normal
 
 

@@ -172,9 +172,12 @@ class _Parser(Reader):
         if arg is Arg.OPTIONAL_MATH:
             if not self.take("["):
                 return None
-            self.tokens[self.find("]", name)] = _OPTION_END
+            end = self.find("]", name)
+            self.tokens[end] = _OPTION_END
             body = self.sequence(True)
             self.close(_OPTION_END, "[")
+            if self.at != end + 1:
+                self.fail(f"the option of {name} needs braces around it inside another option", self.at - 1)
             return body[0].body if len(body) == 1 and isinstance(body[0], Group) else body
         if arg is Arg.OVER:
             body = self.sequence(True, r"\over")
@@ -188,6 +191,8 @@ class _Parser(Reader):
         leaf = (_MATH_LEAVES if math else _TEXT_LEAVES).get(token)
         if leaf is None or (token in COMMANDS and COMMANDS[token].kind not in ATOMS):
             self.fail(f"{owner} lacks an argument")
+        if not token.isascii():  # TeX would take its first byte.
+            self.fail(f"{token} needs braces after {owner}")
         self.at += 1
         return (leaf,)
 

@@ -116,7 +116,7 @@ class Reader:
             if value not in OPERATORS:
                 self.fail(f"{owner} needs an operator such as \\sum", start)
             return value
-        if arg is Arg.KEY and self.peek().isalnum():
+        if arg is Arg.KEY and self.peek().isalnum() and self.peek().isascii():
             return self.single(owner)
         if arg is Arg.COLUMNS:
             layout = read_columns(self.braced(owner))

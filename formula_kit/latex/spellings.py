@@ -96,9 +96,13 @@ _WORD = r"[A-Za-z]*[a-eh-uxzA-UXZ]"
 PLAIN_WORDS = re.compile(rf"(?=..) ?{_WORD}(?: {_WORD})* ?")
 """What `\\mathrm` and `\\text` set alike. One letter is left out: `\\mathrm` doesn't box it."""
 
-_DECIMAL = re.compile(r"(?<![0-9.,])0*([0-9]*)(?:[.,]([0-9]*?)0*)?(?<=[0-9.,])(?![0-9.,])")
+_DECIMAL = re.compile(r"(?=[0-9.,])([0-9]*)[.,]?([0-9]*)")
 
 
 def plain_length(length: str) -> str:
     """`+.50cm` as `0.5cm`."""
-    return _DECIMAL.sub(lambda number: (number[1] or "0") + (f".{number[2]}" if number[2] else ""), length.lstrip("+"))
+    return _DECIMAL.sub(_plain_number, length.lstrip("+"))
+
+
+def _plain_number(number: re.Match[str]) -> str:
+    return f"{number[1].lstrip('0') or 0}.{number[2].rstrip('0')}".removesuffix(".")

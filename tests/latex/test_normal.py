@@ -1,11 +1,16 @@
 import json
+from random import Random
 
 import pytest
 
 from benchmarks.tricky import tricky_formulas
-from formula_kit.latex import normalize
+from formula_kit.latex import ParseError, normalize, parse
 from formula_kit.latex import spellings as same
+from formula_kit.latex.normal import normal_tree
+from formula_kit.latex.table import COMMANDS
+from formula_kit.latex.tokens import TOKEN
 from formula_kit.render import render_batch
+from tests.latex.examples import use
 
 SPELLINGS = {
     r"x_i^2+y^{ab}": [r"x ^ { 2 } _ { i } + y^{a b}", r"{x}\sp2\sb i+{{y}}^{{ab}}"],
@@ -104,6 +109,30 @@ def test_random_formulas_keep_their_pixels_and_settle_at_once():
     assert compiled > 400
     assert changed == []
     assert [text for text in formulas if normalize(normalize(text)) != normalize(text)] == []
+
+
+def test_damaged_formulas_that_still_parse_compile_and_keep_their_pixels():
+    random, formulas = Random(0), []
+    uses = [use(command) for command in COMMANDS.values() if command.args]
+    while len(formulas) < 400:
+        tokens = TOKEN.findall(random.choice(uses))
+        for _ in range(2):
+            at = random.randrange(len(tokens))
+            tokens[at : at + random.randint(0, 1)] = [random.choice([*"{}^_'&$[]*~ °", "", random.choice(uses)])]
+        try:
+            normal, tree = normal_tree("".join(tokens))
+        except ParseError:
+            continue
+        assert (normalize(normal), parse(normal)) == (normal, tree)
+        formulas.append("".join(tokens))
+    compiled, changed = changed_pictures(formulas)
+    assert compiled > 390  # The parser doesn't look inside keys, nor at what follows a length.
+    assert changed == []
+
+
+@pytest.mark.parametrize(("typed", "plain"), [("+.50", "0.5"), ("-010.", "-10"), ("00,0", "0"), ("100", "100")])
+def test_a_length_has_one_spelling(typed, plain):
+    assert normalize(rf"\hspace{{{typed}cm}}") == rf"\hspace{{{plain}cm}}"
 
 
 def test_real_formulas_keep_their_pixels(shared):

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from benchmarks.tricky import FRAMES, SYMBOLS, tricky_formulas
 from formula_kit.latex import ParseError, normalize, parse, symbol_count, tokenize, unparse
 from formula_kit.latex.tree import Array, Call, Dollars, Fenced, Row, Scripts, Symbol, walk
+from formula_kit.render import render_batch
 
 a, b, prime = Symbol("a"), Symbol("b"), Symbol(r"\prime")
 
@@ -57,6 +58,20 @@ def test_refuses_huge_input_quickly(text):
         parse(text)
     assert normalize(text) == text
     assert time.process_time() - start < 0.5
+
+
+@pytest.mark.parametrize("digits", ["1" * 19_000, "0" * 19_000 + "1pt", "0." + "0" * 19_000 + "1pt"], ids=len)
+def test_a_long_number_in_a_length_takes_linear_time(digits):
+    start = time.process_time()
+    normalize(rf"\hspace{{{digits}}}")
+    assert time.process_time() - start < 0.5
+
+
+@pytest.mark.parametrize("text", [r"\frac°1", r"\mathbf°", r"\labelé", r"\sqrt[n\sqrt[3]{x}]{y}"])
+def test_refuses_what_tex_would_cut_in_two(text):
+    assert not render_batch([text])[0].compiles
+    with pytest.raises(ParseError, match="braces"):
+        parse(text)
 
 
 @pytest.mark.parametrize(
