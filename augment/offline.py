@@ -15,7 +15,7 @@ from formula_kit.dataset import DatasetWriter, Sample, fingerprint, read_samples
 from formula_kit.dataset.ids import safe_id
 from formula_kit.errors import FormulaKitError, Problem
 from formula_kit.files import refuse_inside
-from formula_kit.images import image_bytes
+from formula_kit.images import image_file
 from formula_kit.parallel import batched, ordered_map
 from formula_kit.progress import progress
 from formula_kit.render import render_batch
@@ -116,7 +116,7 @@ def _degrade_batch(samples: list[Sample], settings: Degradation, seed: int) -> l
     for sample in samples:
         try:
             degraded = degrade_sample(sample, settings, seed)
-            clean = image_bytes(sample.clean or sample.image or b"")
+            clean, _ = image_file(sample.clean or sample.image or b"")
         except FormulaKitError as error:
             results.append(Problem(sample.where, str(error)))
         else:

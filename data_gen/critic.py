@@ -6,13 +6,13 @@ the weights are fitted so that each n-gram's expected count among the picks is i
 """
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from random import Random
 
 import numpy as np
 
-from formula_kit.data_gen.outline import Gram, grams
+from formula_kit.data_gen.outline import Grams
+from formula_kit.parallel import batched
 
 CANDIDATES = 6
 _RAREST = 4  # Matching the n-grams of fewer seed formulas than this would only copy those formulas.
@@ -26,34 +26,40 @@ class Critic:
         from scipy.sparse import csr_array
         from scipy.special import logsumexp, softmax
 
-        counts = Counter(gram for text in seed for gram in grams(text))
-        columns = {
-            gram: number for number, gram in enumerate(sorted(g for g in counts if counts[g] >= _RAREST or len(g) == 1))
-        }
-        wanted, rows = np.zeros(len(columns)), []
+        self._grams = Grams(seed)
+        seen = np.concatenate([self._grams.find(batch)[1] for batch in batched(seed, 256)])
+        codes, counts = np.unique(seen, return_counts=True)
+        self._codes = codes[(counts >= _RAREST) | self._grams.is_single(codes)]
+        self._weights = np.zeros(len(self._codes))
+        wanted, rows, sizes = np.zeros(len(self._codes)), [], [0]
         for source, candidates in trials:
-            found = [
-                np.array(sorted(map(columns.__getitem__, grams(text) & columns.keys())), np.int32)
-                for text in (source, *candidates)
-            ]
-            wanted[found[0]] += 1
-            rows += found[1:]
-        self._weights: dict[Gram, int] = {}
-        if not (rows and columns):
+            texts, columns = self._columns([source, *candidates])
+            wanted[columns[texts == 0]] += 1
+            rows.append(columns[texts > 0].astype(np.int32))
+            sizes += np.bincount(texts, minlength=1 + CANDIDATES)[1:].tolist()
+        if not rows:
             return
-        ends = np.cumsum([0, *map(len, rows)])
-        shown = csr_array((np.ones(ends[-1]), np.concatenate(rows), ends), (len(rows), len(columns)))
+        ends = np.cumsum(sizes)
+        shown = csr_array((np.ones(ends[-1]), np.concatenate(rows), ends), (len(ends) - 1, len(wanted)))
 
         def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
             scores = (shown @ weights).reshape(-1, CANDIDATES)
             value = logsumexp(scores, axis=1).sum() + (weights * (_PENALTY / 2 * weights - wanted)).sum()
             return value, shown.T @ softmax(scores, axis=1).ravel() - wanted + _PENALTY * weights
 
-        fitted = minimize(loss, np.zeros(len(columns)), jac=True, method="L-BFGS-B", options={"maxiter": 40}).x
-        # Whole hundredths add up the same in any order, and a set's order changes from one process to the next.
-        self._weights = {gram: round(100 * weight) for gram, weight in zip(columns, fitted.tolist(), strict=True)}
+        fitted = minimize(loss, self._weights, jac=True, method="L-BFGS-B", options={"maxiter": 40}).x
+        # Whole hundredths hide the last digits of the fit, which differ between machines.
+        self._weights = np.rint(100 * fitted)
 
     def pick(self, candidates: Sequence[str], random: Random) -> str:
-        scores = [sum(filter(None, map(self._weights.get, grams(text)))) for text in candidates]
+        texts, columns = self._columns(candidates)
+        scores = np.bincount(texts, self._weights[columns], len(candidates)).tolist()
         best = max(scores)
         return random.choices(candidates, [math.exp((score - best) / 100) for score in scores])[0]
+
+    def _columns(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Each weighted n-gram of each text, as the text's index and the weight's."""
+        owners, codes = self._grams.find(texts)
+        columns = np.searchsorted(self._codes[:-1], codes)
+        weighted = self._codes[columns] == codes
+        return owners[weighted], columns[weighted]

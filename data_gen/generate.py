@@ -9,7 +9,7 @@ from formula_kit.data_gen.sampler import FormulaSampler
 from formula_kit.data_gen.seed import BUILT_IN_SEED
 from formula_kit.dataset import DatasetWriter, Layout, Sample, fingerprint, write_samples
 from formula_kit.errors import FormulaKitError, Problem
-from formula_kit.files import refuse_inside, write_json
+from formula_kit.files import check_folder, refuse_inside, write_json
 from formula_kit.progress import progress
 
 _COPIES: Mapping[str, tuple[str, Layout | None]] = {
@@ -56,6 +56,7 @@ def generate_dataset(
         raise FormulaKitError(f"unknown format {format!r}; choose from {', '.join(FORMATS)}")
     if like is not None:
         refuse_inside(out, Path(like))
+    check_folder(out, overwrite=overwrite)
     sampler = FormulaSampler(
         like, min_symbols=min_symbols, max_symbols=max_symbols, math=math, floor=floor, focus=focus, workers=workers
     )

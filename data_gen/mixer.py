@@ -85,7 +85,7 @@ class Mixer:
             relates = relates or piece.kind == "rel"
             last, last_kind = (pieces[index - 1].head, pieces[index - 1].kind) if index else (owner, "start")
             earlier = pieces[index - 2].head if index > 1 else "" if index else min(repeats[to_text(pieces)], 3)
-            size = int(2.5 * math.log2(tokens))
+            size = int(2.5 * math.log2(tokens or 1))  # A space in a text cell is no token.
             grammar = (last_kind, slot == _TOP, in_script, has_array, not index and piece.kind == "rel")
             self._places[place] = (grammar, size // 3, slot, depth, relates, size, last, earlier)
             if piece.kind in _SWAPPED and not piece.slots:
@@ -134,15 +134,15 @@ class _Walk:
 
     def write(self, place: int, nesting: int) -> str:
         """The text from `place` to the end of its list, or of the lists that it jumps to."""
-        mixer, out = self.mixer, []
+        mixer, pieces, chance, splice = self.mixer, self.mixer.pieces, self.random.random, self.rates.splice
+        out = []
         jumps = _MOST_JUMPS if nesting < _DEEPEST_JUMP else 0
         rate = self.rates.graft if nesting else 0.0
-        while mixer.pieces[place]:
-            if jumps and self.random.random() < rate:
+        while piece := pieces[place]:
+            if jumps and chance() < rate:
                 place = self.random.choice(mixer.place_peers[place])
-                jumps -= 1
-            rate = self.rates.splice
-            piece = mixer.pieces[place]
+                piece, jumps = pieces[place], jumps - 1
+            rate = splice
             assert piece is not None
             if not nesting:
                 self.sources.add(mixer.source[place])

@@ -6,7 +6,8 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from formula_kit.latex import ParseError, normalize, parse, symbol_count, tokenize
+from formula_kit.latex import ParseError, symbol_count, tokenize
+from formula_kit.latex.normal import normal_tree
 from formula_kit.latex.tree import Array, Nodes, Scripts, Symbol, branches, walk
 
 K = TypeVar("K", bound=Hashable)
@@ -34,16 +35,17 @@ class Profile:
     heights: Counter[int] = field(default_factory=Counter)
 
     def add_formula(self, text: str) -> None:
-        text = normalize(text)
+        try:
+            text, tree = normal_tree(text)
+        except ParseError:
+            tree = None
         tokens = tokenize(text)
         self.formulas += 1
-        self.commands.update(token for token in tokens if token[0] == "\\")
+        self.commands.update([token for token in tokens if token[0] == "\\"])
         self.tokens[len(tokens)] += 1
         self.characters[len(text)] += 1
         self.symbols[symbol_count(text)] += 1
-        try:
-            tree = parse(text)
-        except ParseError:
+        if tree is None:
             self.unparsed += 1
             return
         self.depth[_depth(tree)] += 1

@@ -1,5 +1,6 @@
 """Training and validation sets that share no formula."""
 
+import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,9 +8,8 @@ from random import Random
 
 from formula_kit.data_gen.twins import find_twins
 from formula_kit.dataset import DatasetWriter, Sample, fingerprint, read_samples, refuse_images_inside
-from formula_kit.dataset.folders import DATA_FILE
 from formula_kit.errors import FormulaKitError, Problem
-from formula_kit.files import claim_folder, finish_folder, refuse_inside
+from formula_kit.files import check_folder, claim_folder, finish_folder, is_finished, refuse_inside
 from formula_kit.progress import progress
 
 DEFAULT_VALIDATION = 0.1
@@ -70,23 +70,20 @@ def split_dataset(
     """Split a dataset into the datasets `out/train` and `out/validation`, with copies of its images."""
     out = Path(out)
     refuse_inside(out, Path(data))
+    check_folder(out, overwrite=overwrite)
     problems: list[Problem] = []
     split = split_samples(read_samples(data, problems), validation=validation, seed=seed, workers=workers)
     sides = dict(zip(SIDES, (split.train, split.validation), strict=True))
     samples = [*split.train, *split.validation]
     if overwrite:
         refuse_images_inside(out, samples)
-    job = {
-        "command": "split",
-        "data": fingerprint(data),
-        "validation": validation,
-        "seed": seed,
-        "samples": len(samples),
-    }
+    # The images decide the sides too. Taking up a job whose sides were different would put samples on both.
+    ids = repr([[sample.id for sample in side] for side in sides.values()])
+    job = {"command": "split", "data": fingerprint(data), "sides": hashlib.sha256(ids.encode()).hexdigest()[:16]}
     claim_folder(out, job, overwrite=overwrite)
     with progress("writing", len(samples)) as bar:
         for name, side in sides.items():
-            if not (out / name / DATA_FILE).exists():
+            if not is_finished(out / name):
                 with DatasetWriter(out / name, job) as writer:
                     for sample in side:
                         if sample.id not in writer:

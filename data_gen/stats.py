@@ -21,7 +21,8 @@ _LISTED = 12
 def profile_dataset(data: str | Path, problems: list[Problem] | None = None, *, workers: int | None = None) -> Profile:
     """The histograms of a dataset, in one pass. Bad rows and images go to `problems`, or raise without the list."""
     profile = Profile()
-    batches = batched(read_samples(data, problems), 500)
+    # A row's other fields stay here: the workers have no use for them, and they may be too deep to pickle.
+    batches = batched((Sample(s.id, s.latex, s.image, where=s.where) for s in read_samples(data, problems)), 500)
     with progress("reading") as bar:
         for part, unreadable in ordered_map(_profile_batch, batches, workers=workers, processes=True):
             if unreadable and problems is None:
@@ -44,7 +45,7 @@ def _profile_batch(samples: list[Sample]) -> tuple[Profile, list[Problem]]:
             try:
                 width, height = open_image(sample.image).size
             except FormulaKitError as error:
-                problems.append(Problem(sample.where or sample.id, str(error)))
+                problems.append(Problem(sample.where, str(error)))
             else:
                 profile.widths[width] += 1
                 profile.heights[height] += 1

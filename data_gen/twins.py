@@ -11,7 +11,7 @@ from PIL import Image
 
 from formula_kit.dataset import Sample
 from formula_kit.errors import FormulaKitError, Problem
-from formula_kit.images import image_bytes, image_format, load_image
+from formula_kit.images import image_file, load_image
 from formula_kit.latex import normalize, tokenize
 from formula_kit.latex.table import COMMANDS, Kind
 from formula_kit.parallel import batched, ordered_map
@@ -44,35 +44,50 @@ def find_twins(samples: Sequence[Sample], problems: list[Problem], workers: int 
     Samples are twins if their labels differ only in spacing, size and closing punctuation, or render to the same
     pixels; if they have the same image or the same clean one; or, where one has no label, if their images look alike.
     """
-    # SciPy takes a moment to import, which the generator shouldn't pay.
-    from scipy.cluster.hierarchy import DisjointSet
-
-    by_looks = any(not sample.latex for sample in samples)
+    by_looks = any(not sample.latex and (sample.image or sample.clean) for sample in samples)
     if by_looks and len(samples) > MAX_COMPARED:
         raise FormulaKitError(f"data without labels can be split up to {MAX_COMPARED:,} samples, not {len(samples):,}")
-    groups, firsts = DisjointSet(range(len(samples))), dict[Hashable, int]()
+    firsts: dict[Hashable, int] = {}
+    links = [(i, firsts.setdefault(key, i)) for i, keys in _label_keys(samples, workers) for key in keys]
     hashes: list[np.ndarray] = []
     owners: list[int] = []
     unreadable = set()
-    for index, keys in _label_keys(samples, workers):
-        for key in keys:
-            groups.merge(index, firsts.setdefault(key, index))
     batches = ordered_map(lambda batch: [_looks(s, by_looks) for s in batch], batched(samples, 32), workers=workers)
     with progress("reading images", len(samples)) as bar:
         for index, looks in enumerate(itertools.chain.from_iterable(batches)):
             if looks.problem:
                 problems.append(looks.problem)
                 unreadable.add(index)
-            for digest in looks.digests:
-                groups.merge(index, firsts.setdefault(digest, index))
+            links += [(index, firsts.setdefault(digest, index)) for digest in looks.digests]
             hashes += looks.hashes
             owners += [index] * len(looks.hashes)
             bar.update()
+    unlabelled = np.array([not samples[owner].latex for owner in owners], bool)
+    component = _join(np.arange(len(samples)), *np.array(links, int).reshape(-1, 2).T)
+    owner_of = np.array(owners, int)
     for first, second in _near_pairs(hashes):
         # Two labels that differ settle the matter, however alike the pictures are.
-        if not (samples[owners[first]].latex and samples[owners[second]].latex):
-            groups.merge(owners[first], owners[second])
-    return sorted(filter(None, (sorted(group - unreadable) for group in groups.subsets())))
+        open_question = unlabelled[first] | unlabelled[second]
+        component = _join(component, owner_of[first[open_question]], owner_of[second[open_question]])
+    groups: dict[int, list[int]] = {}
+    for index, number in enumerate(component.tolist()):
+        if index not in unreadable:
+            groups.setdefault(number, []).append(index)
+    return list(groups.values())
+
+
+def _join(component: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Each sample's component, once those of `first[i]` and `second[i]` are one for every `i`."""
+    first, second = component[first], component[second]
+    apart = first != second
+    if not apart.any():
+        return component
+    # SciPy takes a moment to import, which data without twins shouldn't pay.
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    links = coo_array((apart[apart], (first[apart], second[apart])), (len(component),) * 2)
+    return np.asarray(connected_components(links, directed=False)[1][component])
 
 
 def _label_keys(samples: Sequence[Sample], workers: int | None) -> Iterator[tuple[int, list[Hashable]]]:
@@ -93,10 +108,7 @@ def _symbols(label: str) -> str:
 def _looks(sample: Sample, by_looks: bool) -> _Looks:
     images = [image for image in (sample.image, sample.clean) if image is not None]
     try:
-        for image in images:
-            if isinstance(image, bytes):
-                image_format(image)  # `image_bytes` checks only files.
-        digests = tuple(hashlib.sha256(image_bytes(image)).digest()[:16] for image in images)
+        digests = tuple(hashlib.sha256(image_file(image)[0]).digest()[:16] for image in images)
         return _Looks(digests, tuple(perceptual_hash(load_image(image)) for image in images if by_looks))
     except FormulaKitError as error:
         return _Looks(problem=Problem(sample.where or sample.id, str(error)))
@@ -126,8 +138,8 @@ def perceptual_hash(image: Image.Image) -> np.ndarray:
     return np.asarray(imagehash.phash(Image.fromarray(upright), _HASH_SIZE).hash).ravel()
 
 
-def _near_pairs(hashes: Sequence[np.ndarray]) -> Iterator[tuple[int, int]]:
-    """The pairs that differ in at most `_NEAR` bits, and each hash with its nearest within `_NEAREST` bits.
+def _near_pairs(hashes: Sequence[np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """In blocks, the pairs that differ in at most `_NEAR` bits, and each hash with its nearest within `_NEAREST` bits.
 
     The second kind catches a heavily degraded copy. Taking every such pair would chain most formulas together.
     """
@@ -135,16 +147,17 @@ def _near_pairs(hashes: Sequence[np.ndarray]) -> Iterator[tuple[int, int]]:
     nearest, least = np.zeros(len(bits), int), np.full(len(bits), np.inf)
     for start, other in itertools.combinations_with_replacement(range(0, len(bits), _BLOCK), 2):
         rows, columns = (np.where(bits[at : at + _BLOCK], np.float32(1), np.float32(-1)) for at in (start, other))
-        distances = (
-            _HASH_SIZE**2 - rows @ columns.T
-        ) / 2  # As signs, two hashes have the product: bits − 2 × distance.
+        # As signs, two hashes have the product: bits − 2 × distance.
+        distances = (_HASH_SIZE**2 - rows @ columns.T) / 2
         if start == other:
             np.fill_diagonal(distances, np.inf)
-        yield from ((start + row, other + column) for row, column in np.argwhere(distances <= _NEAR).tolist())
+        row, column = np.nonzero(distances <= _NEAR)
+        yield start + row, other + column
         for mine, theirs, table in ((start, other, distances), (other, start, distances.T)):
             closer = np.flatnonzero(table.min(axis=1) < least[mine : mine + _BLOCK])
             least[mine + closer], nearest[mine + closer] = (
                 table[closer].min(axis=1),
                 theirs + table[closer].argmin(axis=1),
             )
-    yield from ((index, int(nearest[index])) for index in np.flatnonzero(least <= _NEAREST).tolist())
+    close = np.flatnonzero(least <= _NEAREST)
+    yield close, nearest[close]

@@ -76,18 +76,20 @@ def flatten(ink: np.ndarray, how: Flattening) -> np.ndarray:
     return np.uint8(255) - ink
 
 
-def image_bytes(source: str | Path | bytes) -> bytes:
-    """The content of an image file, to copy. Other files are refused, so that a dataset can't smuggle them out."""
-    if isinstance(source, bytes):
-        return source
-    with _opened(source):
-        return Path(source).read_bytes()
+def image_file(source: str | Path | bytes) -> tuple[bytes, str]:
+    """An image's content, to copy, and its format (`png`, `jpeg` and so on) from the header alone.
+
+    Other files are refused, so that a dataset can't smuggle them out.
+    """
+    with _opened(source) as image:
+        content = source if isinstance(source, bytes) else Path(source).read_bytes()
+        return content, str(image.format).lower().replace("mpo", "jpeg")
 
 
-def image_format(content: bytes) -> str:
-    """`png`, `jpeg` and so on, from the header alone."""
-    with _opened(content) as image:
-        return str(image.format).lower().replace("mpo", "jpeg")
+def stored_size(source: str | Path | bytes) -> tuple[int, int]:
+    """The width and height in the header. `load_image` may turn the picture, or cut its margins."""
+    with _opened(source) as image:
+        return image.size
 
 
 @contextmanager

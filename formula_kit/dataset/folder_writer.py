@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from types import TracebackType
@@ -14,7 +15,7 @@ from formula_kit.dataset.layouts import Fields, to_fields, to_json, uniform
 from formula_kit.dataset.reader import read_samples
 from formula_kit.dataset.sample import ImageSource, Sample
 from formula_kit.errors import FormulaKitError
-from formula_kit.files import atomic, claim_folder, finish_folder, refuse_inside, write_bytes
+from formula_kit.files import atomic, claim_folder, finish_folder, refuse_inside, write_bytes, writing_to
 
 
 class DatasetWriter:
@@ -52,7 +53,8 @@ class DatasetWriter:
         if kind is None:
             self.finish()
         else:
-            self._journal.close()
+            with suppress(OSError):  # A full disk refuses the torn row again, which would hide the first error.
+                self._journal.close()
 
     def written(self) -> Iterator[Sample]:
         """The samples written so far."""
@@ -67,8 +69,9 @@ class DatasetWriter:
             "id": sample.id,
             FORMAT_FIELD: FORMAT,
         }
-        self._journal.write(f"{to_json(fields)}\n".encode())
-        self._journal.flush()
+        with writing_to(self.folder):
+            self._journal.write(f"{to_json(fields)}\n".encode())
+            self._journal.flush()
         self._ids.take(sample.id)
         self.count += 1
 
@@ -100,10 +103,10 @@ class DatasetWriter:
     def _store(self, place: str, sample_id: str, image: ImageSource | None) -> str | None:
         if image is None:
             return None
-        from formula_kit.images import image_bytes, image_format
+        from formula_kit.images import image_file
 
-        content = image_bytes(image)
-        name = f"{place}/{sample_id}.{image_format(content).replace('jpeg', 'jpg')}"
+        content, kind = image_file(image)
+        name = f"{place}/{sample_id}.{kind.replace('jpeg', 'jpg')}"
         write_bytes(self.folder / name, content)
         return name
 

@@ -1,6 +1,7 @@
 """From a `Sample` to a row's fields, in each trainer's layout."""
 
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -8,6 +9,8 @@ from formula_kit.dataset.fields import FORMAT, FORMAT_FIELD, role
 from formula_kit.dataset.sample import DEFAULT_PROMPT, Layout, Sample
 
 Fields = dict[str, Any]
+HALF_CHARACTER = re.compile(r"[\ud800-\udfff]")
+"""What is left of an emoji that was cut in two, or of a file name in another encoding. UTF-8 can't hold it."""
 
 
 def to_fields(sample: Sample, layout: Layout, image: str | None, clean: str | None) -> Fields:
@@ -42,8 +45,8 @@ def _turns(who: str, what: str, speakers: tuple[str, ...], said: tuple[str | Non
 
 
 def to_json(value: Any) -> str:
+    text = HALF_CHARACTER.sub("\ufffd", json.dumps(value, ensure_ascii=False, default=str))
     # Python's `splitlines`, which many loaders use, would break a row at these three.
-    text = json.dumps(value, ensure_ascii=False, default=str)
     return text.replace("\u2028", "\\u2028").replace("\u2029", "\\u2029").replace("\x85", "\\u0085")
 
 
@@ -54,7 +57,7 @@ def to_cell(value: Any) -> str:
 def uniform(rows: Callable[[], Iterable[Fields]]) -> tuple[list[str], Iterator[Fields]]:
     """The columns, and the rows with every column present and of one type, as Arrow's loaders need.
 
-    `rows` is read twice. An extra column that is nested, of mixed types or has gaps becomes text.
+    `rows` is read twice. An extra column that is nested, of mixed types, has gaps or overflows 64 bits becomes text.
     """
     kinds: dict[str, set[type]] = {}
     for index, row in enumerate(rows()):
@@ -62,7 +65,8 @@ def uniform(rows: Callable[[], Iterable[Fields]]) -> tuple[list[str], Iterator[F
             if name not in kinds:
                 kinds[name] = {type(None)} if index else set()
         for name, seen in kinds.items():
-            seen.add(type(row.get(name)))
+            value = row.get(name)
+            seen.add(str if type(value) is int and value.bit_length() > 63 else type(value))
 
     def converter(name: str) -> Callable[[Any], Any]:
         if name in ("messages", "conversations", "images"):

@@ -177,6 +177,9 @@ def parquet_rows(path: Path) -> Rows:
 
     try:
         with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+            for group in map(file.metadata.row_group, range(file.num_row_groups)):
+                if group.total_byte_size > MAX_LINE * max(group.num_rows, 1):
+                    raise FormulaKitError(f"{path} has rows that unpack to more than the limit of {MAX_LINE:,} bytes")
             batches = file.iter_batches(batch_size=128, use_threads=False)
             for place, fields in enumerate(chain.from_iterable(batch.to_pylist() for batch in batches), 1):
                 yield Row(place, f"{path} row {place}", fields)

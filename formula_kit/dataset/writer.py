@@ -12,7 +12,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import get_args
 
-from formula_kit.dataset.layouts import Fields, to_fields, to_json, uniform
+from formula_kit.dataset.layouts import HALF_CHARACTER, Fields, to_fields, to_json, uniform
 from formula_kit.dataset.rows import parse_image
 from formula_kit.dataset.sample import ImageSource, Layout, Sample
 from formula_kit.errors import FormulaKitError
@@ -74,11 +74,18 @@ def _reference(image: ImageSource | None, folder: Path) -> str | None:
     if image is None:
         return None
     if isinstance(image, bytes):
-        from formula_kit.images import image_format
+        from formula_kit.images import image_file
 
-        return f"data:image/{image_format(image)};base64,{base64.b64encode(image).decode()}"
+        try:
+            kind = f"image/{image_file(image)[1]}"
+        except FormulaKitError:  # It is passed on as it came, like a path that leads nowhere.
+            kind = "application/octet-stream"
+        return f"data:{kind};base64,{base64.b64encode(image).decode()}"
     # The name isn't resolved: it is the sample's id, even where the file is a link.
-    return Path(os.path.relpath(image.parent.resolve() / image.name, folder)).as_posix()
+    path = Path(os.path.relpath(image.parent.resolve() / image.name, folder)).as_posix()
+    if HALF_CHARACTER.search(path):
+        raise FormulaKitError(f"the name {os.fsencode(image)!r} is not UTF-8, so no table can hold it; rename it")
+    return path
 
 
 def _write_text(samples: Iterable[Sample], path: Path) -> int:
@@ -125,11 +132,13 @@ def _write_parquet(spooled: Callable[[], Iterator[Fields]], path: Path) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    from formula_kit.images import image_bytes
+    from formula_kit.images import image_file
 
     def embed(reference: str) -> Fields | None:
         image = parse_image(reference, path.parent)[0]
-        return None if image is None else {"bytes": image_bytes(image), "path": getattr(image, "name", None)}
+        if isinstance(image, Path):
+            return {"bytes": image_file(image)[0], "path": image.name}
+        return None if image is None else {"bytes": image, "path": None}
 
     _, rows = uniform(spooled)
     head = list(islice(rows, 1))

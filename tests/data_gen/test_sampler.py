@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from formula_kit.data_gen import BUILT_IN_SEED, FormulaSampler, compare, profile_formulas
 from formula_kit.data_gen.focus import LOOK_ALIKES, targets_in
-from formula_kit.data_gen.outline import outline
+from formula_kit.data_gen.outline import Grams, outline
 from formula_kit.data_gen.peers import find_peers
 from formula_kit.data_gen.pieces import GREEK, to_pieces, to_text
 from formula_kit.dataset import read_samples
@@ -150,3 +150,19 @@ def test_unusable_options_are_refused_with_their_cause(options, cause):
 def test_the_deepest_formula_that_parses_can_be_a_seed(most):
     deep = "{((((((((a+" * 62 + "b" + "))))))))}^2" * 62
     assert len(take(FormulaSampler([deep, "a+b=c"], max_symbols=most), 3)) == 3
+
+
+def test_a_seed_may_have_text_cells():
+    seed = [r"\begin{tabular}{c} a b \end{tabular}+x=2", "y+z=3"]
+    assert any("tabular" in text for text, _ in FormulaSampler(seed).rendered(count=8))
+
+
+def test_grams_are_found_as_sets_of_runs_would_be():
+    texts = ["a b a b c", "c", "", "x^{ b } a b"]
+    runs = [
+        {tuple(tokens[start : start + size]) for size in (1, 2, 3) for start in range(len(tokens))}
+        for tokens in ("ababc", "c", "", "x^bab")
+    ]
+    owners, codes = Grams(texts).find(texts)
+    found = [set(codes[owners == index]) for index in range(len(texts))]
+    assert [len(a & b) for a in found for b in found] == [len(a & b) for a in runs for b in runs]

@@ -1,3 +1,4 @@
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -118,3 +119,19 @@ def test_a_corrupt_embedded_image_is_named_and_the_rest_are_split(tmp_path):
     split = split_dataset(tmp_path / "rows.jsonl", tmp_path / "out")
     assert sorted(sample.latex for sample in (*split.train, *split.validation)) == ["a", "c"]
     assert [problem.where for problem in split.problems] == [f"{tmp_path / 'rows.jsonl'}:2"]
+
+
+def test_an_empty_row_does_not_make_labelled_data_count_as_unlabelled(monkeypatch):
+    monkeypatch.setattr(twins, "MAX_COMPARED", 2)
+    assert find_twins(labelled(["x", "", "y"]), []) == [[0], [1], [2]]
+
+
+def test_a_split_whose_images_changed_is_not_resumed_onto_other_sides(tmp_path, monkeypatch, short_formulas):
+    data = shutil.copytree(short_formulas, tmp_path / "data")
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(DatasetWriter, "finish", lambda writer: 1 / 0)
+        split_dataset(data, tmp_path / "out")
+    first, second, *_ = sorted((data / "images").iterdir())
+    shutil.copyfile(first, second)
+    with pytest.raises(FormulaKitError, match="other settings or inputs"):
+        split_dataset(data, tmp_path / "out")

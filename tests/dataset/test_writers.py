@@ -13,7 +13,7 @@ from formula_kit.dataset import DEFAULT_PROMPT, DatasetWriter, Operation, Sample
 from formula_kit.dataset.folders import JOURNAL_FILE
 from formula_kit.dataset.writer import LAYOUTS
 from formula_kit.errors import FormulaKitError
-from formula_kit.images import image_bytes
+from formula_kit.images import image_file
 
 TABLES = ["jsonl", "json", "csv", "tsv", "parquet"]
 
@@ -33,8 +33,7 @@ def samples(tmp_path):
 
 def content(samples):
     return [
-        (s.id, s.latex, s.image and image_bytes(s.image), s.clean and image_bytes(s.clean), s.operations)
-        for s in samples
+        (s.id, s.latex, s.image and image_file(s.image), s.clean and image_file(s.clean), s.operations) for s in samples
     ]
 
 
@@ -177,3 +176,20 @@ def test_rows_without_ids_keep_their_numbers_in_a_text_file(tmp_path, name, cont
     (tmp_path / name).write_text(content)
     write_samples(read_samples(tmp_path / name, []), tmp_path / "b.txt")
     assert (tmp_path / "b.txt").read_text() == lines
+
+
+@pytest.mark.parametrize("suffix", [".jsonl", ".csv", ".parquet"])
+def test_awkward_fields_and_a_corrupt_embedded_image_do_not_stop_a_file(tmp_path, suffix):
+    rows = [
+        {"latex": "a", "hash": 1, "note": "cut \ud83d", "image": "data:image/png;base64,AAAA"},
+        {"latex": "b", "hash": 2**64 - 1, "note": ""},
+    ]
+    (tmp_path / "in.json").write_text(json.dumps(rows))
+    write_samples(read_samples(tmp_path / "in.json"), tmp_path / f"out{suffix}")
+    first, second = read_samples(tmp_path / f"out{suffix}")
+    assert (first.image, first.extra["note"], int(second.extra["hash"])) == (b"\0\0\0", "cut \ufffd", 2**64 - 1)
+
+
+def test_a_file_name_in_another_encoding_is_refused_rather_than_misspelt(tmp_path):
+    with pytest.raises(FormulaKitError, match="not UTF-8"):
+        write_samples([Sample("a", "x", tmp_path / "\udcb9\udcab.png")], tmp_path / "out.jsonl")
