@@ -103,7 +103,8 @@ def _add_noise(pixels: np.ndarray, deviation: np.ndarray, rng: Generator) -> np.
         pixels = _rgb(pixels)
     # Looking random bytes up among the quantiles is several times faster than drawing normal numbers.
     draws = rng.bit_generator.random_raw(-(-pixels.size // 8)).view(np.uint8)[: pixels.size].reshape(pixels.shape)
-    noise = cv2.LUT(draws, _normal_quantiles()) * cv2.LUT(pixels, deviation.astype(np.float32))
+    noise: np.ndarray = cv2.LUT(draws, _normal_quantiles())
+    noise *= cv2.LUT(pixels, deviation.astype(np.float32))
     return cv2.add(pixels, noise, dtype=cv2.CV_8U)
 
 

@@ -17,6 +17,8 @@ OPERATIONS = (*PROJECTIONS, *RESHAPES, *TONES)
 """Every operation's name, in the order in which they are applied."""
 MAX_SIDE = 16_000
 """OpenCV can't remap a side of 32,767 pixels, and the canvas grows."""
+MAX_AREA = 25_000_000
+"""Noise and lens distortion take up to 30 bytes a pixel, on every core."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,10 @@ def degrade(image: Source, settings: Degradation, seed: int | Sequence[int]) -> 
     words = np.atleast_1d(np.asarray(seed, object))
     # NumPy takes no negative seed, and without the length it would treat (1, 0) as (1,).
     rng = np.random.default_rng([len(words), *(int(word) % 2**64 for word in words)])
-    pixels, paper, flattening = _flattened(open_image(image), rng.random() < settings.composite_share)
+    opened = open_image(image)
+    if opened.width * opened.height > MAX_AREA:
+        raise FormulaKitError(f"the image is larger than the limit of {MAX_AREA:,} pixels for degrading")
+    pixels, paper, flattening = _flattened(opened, rng.random() < settings.composite_share)
     if max(pixels.shape) > MAX_SIDE:
         raise FormulaKitError(f"the image is longer than the limit of {MAX_SIDE:,} pixels a side for degrading")
     steps = _draw(settings, rng)

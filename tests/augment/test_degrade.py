@@ -153,3 +153,9 @@ def test_images_of_any_shape_take_every_operation(size):
 def test_settings_out_of_range_are_refused(bad):
     with pytest.raises(FormulaKitError):
         Degradation(**bad)
+
+
+@pytest.mark.parametrize("size", [(16_001, 1), (5001, 5000)])
+def test_an_image_too_large_to_degrade_is_refused(size):
+    with pytest.raises(FormulaKitError, match="for degrading"):
+        degrade(Image.new("L", size, "white"), Degradation(), 0)
