@@ -8,10 +8,11 @@ from importlib import metadata, resources
 
 from formula_kit import __version__
 from formula_kit.errors import FormulaKitError
+from formula_kit.extras import install_advice
 from formula_kit.render import render_batch, versions
 
-# The package that shows each extra to be installed.
-_EXTRAS = {"torch": "model", "transformers": "model", "peft": "model", "trl": "rl"}
+# The packages that show each extra to be installed.
+_PACKAGES = ("torch", "transformers", "peft", "trl")
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,11 @@ def diagnose() -> list[Finding]:
         findings += _check_renderings()
     except FormulaKitError as error:
         findings.append(Finding("renderer", str(error), ok=False))
-    for package, extra in _EXTRAS.items():
+    for package in _PACKAGES:
         try:
             findings.append(Finding(package, metadata.version(package)))
         except metadata.PackageNotFoundError:
-            findings.append(Finding(package, f'not installed; in formula-kit\'s folder, run: pip install ".[{extra}]"'))
+            findings.append(Finding(package, f"not installed; {install_advice(package)}"))
     return findings
 
 

@@ -1,6 +1,7 @@
 """Pick the command, and turn its outcome into an exit status."""
 
 import argparse
+import errno
 import importlib
 import logging
 import os
@@ -10,6 +11,7 @@ from typing import NoReturn
 
 from formula_kit import __version__
 from formula_kit.errors import FormulaKitError
+from formula_kit.extras import EXTRAS, install_advice
 
 # Only the chosen command's module is imported, which keeps `--help` instant.
 COMMANDS = {
@@ -32,9 +34,6 @@ COMMANDS = {
     "leaderboard": "keep, rank and compare runs",
     "doctor": "show what is installed, and whether it renders the reference pixels",
 }
-_EXTRAS = dict.fromkeys(
-    ["accelerate", "peft", "safetensors", "tokenizers", "torch", "torchvision", "transformers"], "model"
-) | dict.fromkeys(["datasets", "trl"], "rl")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -53,15 +52,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     except FormulaKitError as error:
         return _refuse(str(error))
     except ModuleNotFoundError as error:
-        if error.name not in _EXTRAS:
+        if error.name not in EXTRAS:
             raise
-        return _refuse(
-            f'this needs {error.name}; in formula-kit\'s folder, run: pip install ".[{_EXTRAS[error.name]}]"'
-        )
+        return _refuse(f"this needs {error.name}; {install_advice(error.name)}")
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            place = f" ({error.filename})" if error.filename else ""
+            return _refuse(f"the disk is full{place}; free some space, then run the same command again")
         return _refuse(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except KeyboardInterrupt:
         print("formula-kit: interrupted", file=sys.stderr)

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 import torch
 
+pytest.importorskip("trl", reason="GRPO needs Python 3.11")
+
 from formula_kit.augment import Degradation
 from formula_kit.dataset import Sample, read_samples, write_samples
 from formula_kit.errors import FormulaKitError
