@@ -49,7 +49,12 @@ class TrainingState:
         optimizers = [optimizer.state_dict() for optimizer in self.optimizers]
         # Through a Python file, a full disk is an OSError that names the cause.
         with atomic(file) as scratch, scratch.open("wb") as sink:
-            torch.save({"step": self.step, "weights": self.weights, "optimizers": optimizers}, sink)
+            try:
+                torch.save({"step": self.step, "weights": self.weights, "optimizers": optimizers}, sink)
+            except RuntimeError as error:  # It then fails to close its archive, which hides that cause.
+                if isinstance(error.__context__, OSError):
+                    raise error.__context__ from None
+                raise
 
     def restore(self, file: Path) -> None:
         saved = torch.load(file, map_location="cpu", weights_only=True)
