@@ -1,4 +1,8 @@
 import argparse
+import atexit
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, get_args
 
@@ -8,7 +12,7 @@ from formula_kit.cli.common import add_json, add_out, exit_status, positive, pri
 from formula_kit.dataset.fields import IMAGE_SUFFIXES
 from formula_kit.errors import FormulaKitError
 from formula_kit.model.shape import Precision
-from formula_kit.predict import Decoding, Endpoint, predict_dataset, predict_image
+from formula_kit.predict import Checkpoint, Decoding, Endpoint, predict_dataset, predict_image
 from formula_kit.predict.reader import AnyModel
 from formula_kit.predict.settings import Mode
 from formula_kit.progress import log
@@ -63,7 +67,8 @@ def run(args: argparse.Namespace) -> int:
         first = error.errors()[0]
         raise FormulaKitError(f"{_flag(str(first['loc'][0]))}: {first['msg'].lower()}") from None
     if args.out is None:
-        prediction = predict_image(args.data, model, settings)
+        with _without_collecting():
+            prediction = predict_image(args.data, model, settings)
         print_json(vars(prediction)) if args.json else print(prediction.latex)
         log.info("%s, with confidence %.3g", prediction.status, prediction.confidence)
         return 0
@@ -77,15 +82,29 @@ def run(args: argparse.Namespace) -> int:
     return exit_status(summary.problems)
 
 
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """For one image, a third of the time would go to searching PyTorch's modules for garbage, on import and at exit."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        # In and out of the permanent generation, which makes everything old without looking at it.
+        gc.freeze()
+        gc.unfreeze()
+        atexit.register(gc.freeze)
+        if enabled:
+            gc.enable()
+
+
 def _model(args: argparse.Namespace) -> AnyModel:
     served = args.endpoint is not None
     for name in _given(args, *(*_LOCAL, "batch_size") if served else _REMOTE):
         raise FormulaKitError(f"{_flag(name)} {'has no effect with' if served else 'needs'} --endpoint")
     if served:
         return Endpoint(url=args.endpoint, **_given(args, "model", "prompt", *_REMOTE))
-    from formula_kit.model.model import load_model
-
-    return load_model(**_given(args, "model", "prompt", *_LOCAL))
+    return Checkpoint(**_given(args, "model", "prompt", *_LOCAL))
 
 
 def _given(args: argparse.Namespace, *names: str) -> dict[str, Any]:

@@ -11,9 +11,9 @@ from formula_kit import __version__
 from formula_kit.dataset import fingerprint, read_samples, refuse_images_inside
 from formula_kit.dataset.fields import FORMAT, FORMAT_FIELD
 from formula_kit.errors import FormulaKitError, Problem
-from formula_kit.files import claim_folder, finish_folder, refuse_inside, write_text
+from formula_kit.files import check_folder, claim_folder, finish_folder, refuse_inside, write_text
 from formula_kit.predict.prediction import Prediction
-from formula_kit.predict.reader import AnyModel, open_reader
+from formula_kit.predict.reader import AnyModel, model_folders, open_reader
 from formula_kit.predict.samples import predict_windows
 from formula_kit.predict.settings import Decoding
 from formula_kit.progress import log, progress
@@ -45,7 +45,8 @@ def predict_dataset(
     The same call takes up an interrupted job, and asks a server again about the images that it left `unanswered`.
     """
     out, settings = Path(out), settings or Decoding()
-    refuse_inside(out, Path(data), *([Path(model)] if isinstance(model, str | Path) and Path(model).exists() else []))
+    refuse_inside(out, Path(data), *model_folders(model))
+    check_folder(out, overwrite=overwrite)
     if overwrite:
         refuse_images_inside(out, read_samples(data, []))
     problems: list[Problem] = []

@@ -7,14 +7,16 @@ from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 from PIL import Image
 
+from formula_kit.model.checkpoint import locate
 from formula_kit.predict.prediction import Answer
-from formula_kit.predict.settings import Decoding, Endpoint
+from formula_kit.predict.settings import Checkpoint, Decoding, Endpoint
+from formula_kit.render import versions
 
 if TYPE_CHECKING:
     from formula_kit.model.model import Model
 
-AnyModel: TypeAlias = "str | Path | Model | Endpoint"
-"""`nano`, a folder or a hub id; a loaded model; or a server."""
+AnyModel: TypeAlias = "str | Path | Checkpoint | Model | Endpoint"
+"""`nano`, a folder or a hub id, alone or with options; a loaded model; or a server."""
 
 
 class Reader(Protocol):
@@ -30,8 +32,21 @@ class Reader(Protocol):
         """Further answers for each image, the likeliest first."""
 
 
+def model_folders(model: AnyModel) -> list[Path]:
+    """Where its files are, if they are on this machine."""
+    if isinstance(model, Endpoint):
+        name = model.model or ""
+    elif isinstance(model, str | Path | Checkpoint):
+        name = locate(model.model if isinstance(model, Checkpoint) else model)
+    else:
+        name = str(model.original or model.network.name_or_path)
+    return [Path(name)] if name and Path(name).is_dir() else []
+
+
 @contextmanager
 def open_reader(model: AnyModel, settings: Decoding) -> Iterator[Reader]:
+    if settings.mode == "checked":
+        versions()  # Says how to install TeX before a model is loaded or an output is touched.
     if isinstance(model, Endpoint):
         from formula_kit.predict.client import Client
         from formula_kit.predict.remote import RemoteReader
@@ -42,4 +57,6 @@ def open_reader(model: AnyModel, settings: Decoding) -> Iterator[Reader]:
         from formula_kit.model.model import load_model
         from formula_kit.predict.local import LocalReader
 
+        if isinstance(model, Checkpoint):
+            model = load_model(**model.model_dump())
         yield LocalReader(load_model(model) if isinstance(model, str | Path) else model, settings)

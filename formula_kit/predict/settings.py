@@ -1,9 +1,10 @@
-"""How answers are decoded, and where a server is."""
+"""How answers are decoded, and where the model is."""
 
 from typing import Literal
 
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
+from formula_kit.model.shape import Precision
 from formula_kit.settings import Settings
 
 Mode = Literal["hosted", "greedy", "constrained", "checked"]
@@ -25,6 +26,16 @@ class Decoding(Settings):
     @property
     def constrained(self) -> bool:
         return self.mode in ("constrained", "checked")
+
+
+class Checkpoint(Settings):
+    """The arguments of `load_model`, for a model that is loaded only once the job has been found usable."""
+
+    model: str = "nano"
+    prompt: str | None = None
+    max_tiles: PositiveInt | None = None
+    device: str | None = None
+    precision: Precision = "auto"
 
 
 class Endpoint(Settings):

@@ -209,6 +209,21 @@ def test_a_server_that_dies_stops_the_job_and_its_answers_are_kept(server, easy,
     assert len(server.asked) == 35
 
 
+def test_a_killed_job_resumes_where_it_was(server, easy, tmp_path):
+    (images := tmp_path / "images").mkdir()
+    for number in range(20):
+        (images / f"{number}.png").write_bytes(easy[number % len(easy)].image)
+    options = ["--endpoint", server.url, "--mode", "greedy", "--concurrency", "1", "--out", tmp_path / "out"]
+    command = [sys.executable, "-m", "formula_kit", "predict", images, *options]
+    server.behave = lambda sample, body: child.kill() if len(server.asked) == 18 else None
+    with subprocess.Popen(command) as child:
+        assert child.wait() == -9
+    assert not (tmp_path / "out" / "predictions.jsonl").exists()
+    subprocess.run(command, check=True)
+    assert len(server.asked) == 18 + 4  # The first window of 16 was saved.
+    assert score(tmp_path / "out", images).hash_rate == 100
+
+
 def test_the_key_is_sent_and_never_shown_or_stored(server, cli, folder, tmp_path, monkeypatch, caplog):
     caplog.set_level("DEBUG")
     command = "predict", folder, "--out", tmp_path / "out", "--endpoint", server.url, "--mode", "greedy"
