@@ -78,8 +78,9 @@ def export_model(
     check_folder(out, _JOB, overwrite=overwrite)
 
     # An earlier export stays whole until this one has passed its trial.
-    staged = out.resolve().with_name(f".partial-{out.resolve().name}")
-    shutil.rmtree(staged, ignore_errors=True)
+    work = out.resolve().with_name(f".partial-{out.resolve().name}")
+    staged = work / "folder"  # Scratch files go beside it, so the next attempt clears all that a kill has left.
+    shutil.rmtree(work, ignore_errors=True)
     try:
         save_portable(load_model(model, prompt=prompt, device="cpu", precision=precision), staged)
         trial = try_folder(staged, sets, python=python, device=device)
@@ -98,7 +99,7 @@ def export_model(
         for file in sorted(staged.iterdir(), key=lambda file: file.name == "config.json"):
             shutil.move(file, out / file.name)
     finally:
-        shutil.rmtree(staged, ignore_errors=True)
+        shutil.rmtree(work, ignore_errors=True)
     finish_folder(out)
     return Submission(out, name, shape.prompt, trial, tuple(problems))
 

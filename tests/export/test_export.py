@@ -1,5 +1,7 @@
 import json
+import resource
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -129,6 +131,28 @@ def test_a_folder_that_fails_its_trial_is_not_left_looking_ready(untrained, shor
     assert not list((tmp_path / "out").rglob("*.safetensors"))
     export_model(untrained, tmp_path / "out", data=short_formulas, limit=1)
     assert (tmp_path / "out" / "model.safetensors").exists()
+
+
+def test_a_killed_export_leaves_nothing_ready_and_the_next_clears_up(untrained, short_formulas, tmp_path):
+    python, out = tmp_path / "python", tmp_path / "exports" / "out"
+    python.write_text("#!/bin/sh\nkill -9 $PPID\n")  # The export, in the middle of its trial.
+    python.chmod(0o755)
+    command = ["export", untrained, "--out", out, "--data", short_formulas, "--limit", "1", "--host-python", python]
+    assert subprocess.run([sys.executable, "-m", "formula_kit", *command], capture_output=True).returncode == -9
+    assert not out.exists()
+    export_model(untrained, out, data=short_formulas, limit=1)
+    assert list(out.parent.iterdir()) == [out]
+
+
+def test_a_full_disk_gives_one_line_and_leaves_nothing(cli, untrained, short_formulas, tmp_path):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, limits[1]))  # Less than the weights take.
+    try:
+        outcome = cli("export", untrained, "--out", tmp_path / "out", "--data", short_formulas, "--limit", 1)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (outcome.status, "File too large" in outcome.err.splitlines()[-1]) == (2, True)
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_it_will_not_overwrite_the_model_that_it_exports(exported):
