@@ -120,8 +120,9 @@ def _seed(text: str) -> int:
 def _read_recipe(path: Path) -> dict[str, Any]:
     try:
         recipe = (json.loads if path.suffix.lower() == ".json" else yaml.safe_load)(path.read_bytes())
-    except (ValueError, yaml.YAMLError) as error:
-        raise FormulaKitError(f"{path} is not YAML or JSON: {error}") from None
+        json.dumps(recipe, default=str)  # As it will be stored. YAML also has dates for keys, and cycles.
+    except (ValueError, TypeError, RecursionError, yaml.YAMLError) as error:
+        raise FormulaKitError(f"{path} is not plain YAML or JSON: {error}") from None
     if not isinstance(recipe, dict):
         raise FormulaKitError(f"{path} must hold a mapping of settings")
     return recipe

@@ -206,3 +206,15 @@ def test_a_run_without_any_prediction_is_not_entered(cli, tmp_path):
     assert (outcome.status, board.exists()) == (2, False)
     assert "no prediction for any" in outcome.err
     assert cli("score", *sides).status == 0
+
+
+@pytest.mark.parametrize(
+    "text", ["2027-01-02: first try", "a: &loop [*loop]", "[" * 5000], ids=["date", "loop", "deep"]
+)
+def test_a_recipe_that_cannot_be_stored_is_refused(cli, tmp_path, text):
+    (tmp_path / "recipe.yaml").write_text(text)
+    (data := tmp_path / "r.txt").write_text("x+1\n")
+    options = "--name", "run", "--board", tmp_path / "board", "--recipe", tmp_path / "recipe.yaml"
+    outcome = cli("leaderboard", "add", data, data, *options)
+    assert (outcome.status, outcome.err.count("\n")) == (2, 1)
+    assert "recipe.yaml is not plain YAML" in outcome.err
