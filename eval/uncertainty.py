@@ -21,9 +21,13 @@ class Estimate:
     high: float
 
 
-def estimate(points: Sequence[float], seed: int = 0) -> Estimate:
-    """The mean of `points`, with a percentile bootstrap interval."""
+def estimate(points: Sequence[float], seed: int = 0, *, least: float = 0) -> Estimate:
+    """The mean of `points`, which run from `least` to 1, with a percentile bootstrap interval."""
     values, counts = np.unique(points, return_counts=True)
+    if len(values) == 1:
+        # Resampling would find no doubt. Clopper and Pearson bound the share of samples that could earn otherwise.
+        value, others = 100 * float(values[0]), 1 - 0.025 ** (1 / len(points))
+        return Estimate(value, value + others * (100 * least - value), value + others * (100 - value))
     draws = np.random.default_rng(seed).multinomial(len(points), counts / len(points), RESAMPLES)
     low, high = np.percentile(100 * (draws * values).sum(axis=1) / len(points), [2.5, 97.5])
     return Estimate(100 * sum(points) / len(points), float(low), float(high))

@@ -118,7 +118,7 @@ def compare(leaderboard: Leaderboard, first: str, second: str, *, on: str | None
         first,
         second,
         scores=(100 * sum(map(_points, before)) / len(pairs), 100 * sum(map(_points, after.values())) / len(pairs)),
-        difference=estimate(differences, seed),
+        difference=estimate(differences, seed, least=-1),
         p_value=paired_p_value(differences, seed),
         fixed=[change for change in changes if change.after > change.before],
         broken=[change for change in changes if change.after < change.before],

@@ -218,3 +218,9 @@ def test_a_recipe_that_cannot_be_stored_is_refused(cli, tmp_path, text):
     outcome = cli("leaderboard", "add", data, data, *options)
     assert (outcome.status, outcome.err.count("\n")) == (2, 1)
     assert "recipe.yaml is not plain YAML" in outcome.err
+
+
+@pytest.mark.parametrize(("points", "count"), [(0, 2), (1, 2), (1, 300)])
+def test_samples_that_all_earn_the_same_still_leave_doubt(points, count):
+    exact, found = stats.binomtest(points * count, count).proportion_ci(), estimate([points] * count)
+    assert (found.value, found.low, found.high) == pytest.approx((100 * points, 100 * exact.low, 100 * exact.high))

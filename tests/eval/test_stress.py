@@ -7,12 +7,20 @@ import shutil
 import struct
 import subprocess
 import sys
+import threading
+import time
 import zlib
 from pathlib import Path
+from types import SimpleNamespace
 
+import cv2
 import pytest
 
+from formula_kit.eval import Reference, judge
+from formula_kit.eval.layout import lay_out
+from formula_kit.parallel import ordered_map
 from formula_kit.render import render_batch
+from formula_kit.render.glyphs import Glyph
 
 MAIN = "import os, resource as r, sys; from formula_kit.cli.main import main\n{}\nsys.exit(main())"
 KILL = """sys.addaudithook(lambda event, args: event == "os.rename" and str(args[1]).endswith(".html")
@@ -86,3 +94,18 @@ def test_deep_long_and_huge_rows_are_dealt_with_quickly_under_a_cap(tmp_path, co
     assert (outcome.returncode, "Traceback" in outcome.stderr) == (1, False)
     assert "p.jsonl:7: the formula is longer than the limit" in outcome.stderr
     assert printed in outcome.stdout + outcome.stderr
+
+
+def test_threads_find_keypoints_at_the_same_time(monkeypatch):
+    both, create = threading.Barrier(2, timeout=60), cv2.ORB.create
+    monkeypatch.setattr(cv2, "ORB", SimpleNamespace(create=lambda: (both.wait(), create())[1]))
+    pictures = render_batch(["x+1", "y-2"])
+    verdicts = ordered_map(lambda picture: judge(picture, Reference.from_ink(picture.ink)), pictures, workers=2)
+    assert [verdict.hash for verdict in verdicts] == [True, True]
+
+
+def test_a_tall_stack_of_symbols_is_laid_out_in_linear_time():
+    stack = [Glyph("x", 0, 4, 8 * row, 8 * row + 4, 8 * row + 4, 7) for row in range(20_000)]
+    start = time.process_time()
+    assert set(lay_out(stack).lines) == {0}
+    assert time.process_time() - start < 2
