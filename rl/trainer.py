@@ -22,6 +22,7 @@ from formula_kit.rl.prompts import Choice, Scout
 from formula_kit.rl.rewards import REWARDS
 from formula_kit.rl.settings import Grpo
 from formula_kit.train.job import Job, derive_seed
+from formula_kit.train.settings import Runtime
 from formula_kit.train.state import TrainingState
 
 # Sampling holds no activations, so it takes this many times the tokens of a training piece.
@@ -41,6 +42,11 @@ def check_model(model: Model, settings: Grpo) -> None:
         raise FormulaKitError(f"GRPO trains {' and '.join(MODEL_TYPES)} models, not {kind}")
     if settings.vllm and model.original:
         raise FormulaKitError("vllm needs a model in transformers' format, such as InternVL3_5-1B-HF")
+
+
+def images_at_once(settings: Grpo, runtime: Runtime, length: int) -> int:
+    """How many images are sampled together, where the longest has this many tokens with its label."""
+    return max(1, _SAMPLING_ROOM * runtime.micro_batch_tokens // (settings.group_size * length))
 
 
 def trl_config(model: Model, job: Job, settings: Grpo, steps: int) -> GRPOConfig:
@@ -145,10 +151,10 @@ class FormulaTrainer(GRPOTrainer):
         if self.use_vllm:
             return super()._generate_single_turn(prompt_ids, images, num_generations)
         examples, settings = self._choice.examples, self._settings
-        room = _SAMPLING_ROOM * self._job.runtime.micro_batch_tokens // (num_generations * examples[-1].length)
+        room = images_at_once(settings, self._job.runtime, examples[-1].length)
         answers = []
         with reading(self._reader, self._job.runtime.precision):
-            for batch in batched(examples, max(1, room)):
+            for batch in batched(examples, room):
                 answers += sample_groups(
                     self._reader,
                     [example.image for example in batch],

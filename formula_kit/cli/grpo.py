@@ -3,19 +3,24 @@ from typing import Any
 
 from formula_kit.cli.common import positive
 from formula_kit.cli.train import add_pass_options, follow_pass
+from formula_kit.rl.settings import Grpo
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_pass_options(parser)
-    parser.add_argument("--batch-size", type=positive, metavar="N", help="images a step (default: 16)")
-    parser.add_argument("--group-size", type=positive, metavar="N", help="answers an image (default: 8)")
-    parser.add_argument("--temperature", type=float, metavar="T", help="default: 1")
+    usual = Grpo(name="grpo")
+    add_pass_options(parser, usual)
+    parser.add_argument("--steps", type=positive, metavar="N", help=f"default: {usual.steps}")
+    parser.add_argument("--batch-size", type=positive, metavar="N", help=f"images a step (default: {usual.batch_size})")
+    parser.add_argument(
+        "--group-size", type=positive, metavar="N", help=f"answers an image (default: {usual.group_size})"
+    )
+    parser.add_argument("--temperature", type=float, metavar="T", help=f"default: {usual.temperature:g}")
     parser.add_argument(
         "--reward",
         action="append",
         type=_weight,
         metavar="NAME=WEIGHT",
-        help="change a weight (default: syntax=0.2 edit_distance=0.4 render=0.4)",
+        help=f"change a weight (default: {usual.rewards})",
     )
     parser.add_argument("--vllm", action="store_true", help="sample with vLLM")
 

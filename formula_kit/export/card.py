@@ -8,7 +8,7 @@ import yaml
 from formula_kit import __version__
 from formula_kit.export.trial import Trial
 from formula_kit.recipe import load_recipe
-from formula_kit.recipe.runner import RECIPE_FILE
+from formula_kit.recipe.loading import RECIPE_FILE
 from formula_kit.recipe.summary import read_summary
 
 

@@ -1,7 +1,8 @@
 """Gather a recipe's datasets, and keep the validation formulas out of all of them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 from formula_kit.augment import Degradation, augment_dataset
@@ -9,10 +10,10 @@ from formula_kit.data_gen import generate_dataset, split_samples
 from formula_kit.dataset import DatasetWriter, Sample, read_samples, write_samples
 from formula_kit.dataset.folders import DATA_FILE
 from formula_kit.errors import FormulaKitError, Problem
-from formula_kit.images import load_image
 from formula_kit.latex import normalize
 from formula_kit.model.model import Model
 from formula_kit.progress import log, progress
+from formula_kit.recipe.inputs import Inputs, read_inputs
 from formula_kit.recipe.schema import Generate, Recipe, Source
 from formula_kit.render import render
 from formula_kit.rl.rewards import reference_fault
@@ -43,9 +44,10 @@ def validation_sets(folder: Path) -> tuple[Path, Path]:
     return folder / "validation", folder / "validation-degraded"
 
 
-def gather(recipe: Recipe, folder: Path) -> RunData:
+def gather(recipe: Recipe, folder: Path, inputs: Inputs | None = None) -> RunData:
     """Read or generate each dataset. What is generated goes under `folder`, and is found there when a run resumes."""
-    problems: list[Problem] = []
+    given = inputs or read_inputs(recipe)
+    problems = list(given.problems)
     training: dict[str, list[Sample]] = {}
     unlabelled: dict[str, list[Sample]] = {}
     held: list[Sample] = []
@@ -53,8 +55,7 @@ def gather(recipe: Recipe, folder: Path) -> RunData:
     def load(name: str, source: Source, place: Path) -> list[Sample]:
         if source.generate:
             return _generate(source.generate, derive_seed(recipe.seed, name), place, training)
-        assert source.path is not None
-        return _read(source.path, problems, labelled=not source.unlabelled)
+        return given.samples[source]
 
     for name, source in recipe.data.items():
         if source.unlabelled:
@@ -100,16 +101,15 @@ def gather(recipe: Recipe, folder: Path) -> RunData:
     return RunData(training, clean, degraded, problems, unlabelled, unrewarded)
 
 
-def admit(data: RunData, model: Model, max_length: int) -> tuple[RunData, dict[str, list[int]]]:
+def admit(data: RunData, inputs: Inputs, model: Model, max_length: int) -> tuple[RunData, dict[str, list[int]]]:
     """Leave out, and name, the samples that are too long. Also returns each dataset's lengths in tokens."""
     training: dict[str, list[Sample]] = {name: [] for name in data.training}
     lengths: dict[str, list[int]] = {name: [] for name in data.training}
-    problems = list(data.problems)
+    problems, request_length = list(data.problems), cache(model.request_length)
     with progress("Measuring", sum(map(len, data.training.values()))) as bar:
         for name, samples in data.training.items():
             for sample in samples:
-                assert sample.image is not None and sample.latex is not None
-                length = model.request_length(load_image(sample.image).size) + len(model.encode_answer(sample.latex))
+                length = request_length(inputs.size(sample.image)) + len(model.encode_answer(sample.latex or ""))
                 if length > max_length:
                     problems.append(Problem(sample.where, f"left out: {length} tokens, over max_length {max_length}"))
                 else:
@@ -149,32 +149,3 @@ def _generate(settings: Generate, seed: int, folder: Path, earlier: dict[str, li
                 write_samples((Sample(str(number), label) for number, label in enumerate(labels)), like)
         generate_dataset(folder, seed=seed, like=like, **settings.model_dump(exclude={"like"}))
     return list(read_samples(folder))
-
-
-def _read(path: Path, problems: list[Problem], *, labelled: bool) -> list[Sample]:
-    """The samples that can be trained on. A formula without an image is rendered."""
-    found = []
-    for sample in read_samples(path, problems):
-        if not labelled or (sample.latex and sample.latex.strip()):
-            found.append(sample)
-        else:
-            problems.append(Problem(sample.where, "left out: it has no label"))
-    usable = list(_with_images(found, problems))
-    if not usable:
-        raise FormulaKitError(f"{path} has no sample to train on" + (f" ({problems[-1]})" if problems else ""))
-    return usable
-
-
-def _with_images(samples: list[Sample], problems: list[Problem]) -> Iterable[Sample]:
-    renderings = render(sample.latex or "" for sample in samples if sample.image is None)
-    for sample in samples:
-        try:
-            if sample.image is not None:
-                load_image(sample.image)
-                yield sample
-            elif (rendering := next(renderings)).compiles:
-                yield replace(sample, image=rendering.png)
-            else:
-                problems.append(Problem(sample.where, f"left out: {rendering.error}"))
-        except FormulaKitError as error:
-            problems.append(Problem(sample.where, f"left out: {error}"))

@@ -12,6 +12,8 @@ from formula_kit.recipe.schema import KINDS, SCRATCH, Recipe
 
 BUILTIN = Path(__file__).with_name("builtin")
 MAX_BYTES = 1_000_000
+RECIPE_FILE = "recipe.yaml"
+"""A run's copy of its recipe."""
 
 
 class _Loader(yaml.SafeLoader):

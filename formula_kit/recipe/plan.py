@@ -8,9 +8,9 @@ from typing import Any
 
 from formula_kit.dataset import read_samples
 from formula_kit.errors import FormulaKitError, Problem
-from formula_kit.images import load_image
-from formula_kit.model.model import Model, load_model
+from formula_kit.model.model import Model, load_model, reply_budget
 from formula_kit.recipe.data import admit, gather
+from formula_kit.recipe.inputs import read_inputs
 from formula_kit.recipe.kinds import check_passes
 from formula_kit.recipe.schema import Recipe, Source
 from formula_kit.recipe.start import starting_model
@@ -32,7 +32,7 @@ class PassPlan:
     steps: int
     tokens: int
     memory_bytes: int
-    """An estimate for one process: its libraries, weights, gradients, optimiser and activations."""
+    """An estimate for one process: its libraries, weights, gradients, optimiser, and activations or sampling."""
 
 
 @dataclass(frozen=True)
@@ -65,14 +65,15 @@ def plan_recipe(recipe: Recipe) -> Plan:
             "validation": recipe.validation and _shrunk(recipe.validation),
         }
     )
+    inputs = read_inputs(recipe)
     with tempfile.TemporaryDirectory(prefix="formula-kit-") as scratch:
-        data = gather(trial, Path(scratch) / "data")
+        data = gather(trial, Path(scratch) / "data", inputs)
         source = starting_model(recipe, data, Path(scratch) / "model")
         models = [
             load_model(source, prompt=recipe.prompt, max_tiles=recipe.max_tiles, weights=False) for _ in recipe.passes
         ]
         check_passes(recipe, model=models[0])
-        data, lengths = admit(data, models[0], recipe.max_length)
+        data, lengths = admit(data, inputs, models[0], recipe.max_length)
         answers = [len(models[0].encode_answer(sample.latex or "")) for sample in read_samples(data.clean)]
         answer = round(fmean(answers))
         labels = (sample.latex or "" for samples in data.training.values() for sample in samples)
@@ -80,8 +81,7 @@ def plan_recipe(recipe: Recipe) -> Plan:
         for name, images in data.unlabelled.items():
             if not images:
                 raise FormulaKitError(f"all the formulas of the dataset {name} are in the validation set")
-            shapes = [load_image(sample.image).size for sample in images if sample.image is not None]
-            lengths[name] = [models[0].request_length(shape) + answer for shape in shapes]
+            lengths[name] = [models[0].request_length(inputs.size(sample.image)) + answer for sample in images]
     sizes = {name: round(len(lengths[name]) * _scale(source)) for name, source in recipe.data.items()}
     longest = max(map(max, lengths.values()))
     parameters = models[0].network.num_parameters()
@@ -100,8 +100,12 @@ def plan_recipe(recipe: Recipe) -> Plan:
         trainable = model.network.num_parameters(only_trainable=True)
         piece = max(row, min(recipe.runtime.micro_batch_tokens, settings.batch_size * row))
         # float32 weights; a gradient and two moments for each trainable one.
-        memory = 4 * parameters + 12 * trainable + piece * _bytes_a_token(model, settings, recipe.runtime)
-        memory += _PROCESS_BYTES + _head_bytes(model, piece // row * (longest_answer + others))
+        memory = _PROCESS_BYTES + 4 * parameters + 12 * trainable
+        working = piece * _bytes_a_token(model, settings, recipe.runtime)
+        working += _head_bytes(model, piece // row * (longest_answer + others))
+        if isinstance(settings, Grpo) and not settings.vllm:  # Sampling has ended when the step begins.
+            working = max(working, _sampling_bytes(model, settings, recipe.runtime, longest, longest_answer))
+        memory += working
         samples = settings.sample_count(size)
         plans.append(
             PassPlan(settings.name, trainable, samples, settings.step_count(size), round(samples * mean), memory)
@@ -126,8 +130,22 @@ def _head_bytes(model: Model, answer_tokens: int) -> int:
     return 12 * answer_tokens * len(head) + 2 * head.numel()
 
 
-def _bytes_a_token(model: Model, settings: Tuning, runtime: Runtime) -> int:
-    """The activations that a token holds for the backward pass, at four bytes each, which errs high on a GPU."""
+def _sampling_bytes(model: Model, settings: Grpo, runtime: Runtime, longest: int, longest_answer: int) -> int:
+    """At worst, every answer of a group goes its own way at once, and runs to its budget."""
+    from formula_kit.rl.trainer import images_at_once
+
+    text = model.network.config.text_config
+    images = min(settings.batch_size, images_at_once(settings, runtime, longest))
+    tokens = longest - longest_answer + min(settings.max_new_tokens, reply_budget(longest_answer))
+    # A key and a value in each layer, and the eighth that the cache keeps spare.
+    cached = 2 * text.num_hidden_layers * text.num_key_value_heads * text.head_dim * tokens * 9 // 8
+    # The logits, and the three copies that drawing from them makes.
+    answers = 4 * images * settings.group_size * (cached + 4 * text.vocab_size)
+    return answers + images * longest * _bytes_a_token(model, None, runtime)
+
+
+def _bytes_a_token(model: Model, settings: Tuning | None, runtime: Runtime) -> int:
+    """The activations that a token holds, at four bytes each, which errs high on a GPU. `None` trains nothing."""
 
     def held(tower: Any, *, trained: bool) -> int:
         layer = 12 * tower.hidden_size + 3 * tower.intermediate_size
@@ -139,5 +157,5 @@ def _bytes_a_token(model: Model, settings: Tuning, runtime: Runtime) -> int:
     config = model.network.config
     # Four patches make an InternVL token. Idefics3 states its own factor.
     patches = getattr(config, "scale_factor", 2) ** 2
-    vision = patches * held(config.vision_config, trained="vision" in settings.parts)
-    return 4 * (held(config.text_config, trained=True) + vision)
+    vision = patches * held(config.vision_config, trained=settings is not None and "vision" in settings.parts)
+    return 4 * (held(config.text_config, trained=settings is not None) + vision)

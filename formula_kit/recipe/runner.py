@@ -1,27 +1,24 @@
 """Follow a recipe: gather the data, then train and validate pass by pass. Every step can be taken up after a kill."""
 
-import itertools
 import shutil
 import time
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from formula_kit.dataset import Sample, fingerprint, read_samples, refuse_images_inside, write_samples
+from formula_kit.dataset import Sample, read_samples, write_samples
 from formula_kit.eval import Scorecard, score
 from formula_kit.eval.leaderboard import Leaderboard
 from formula_kit.eval.report import report
-from formula_kit.files import atomic, claim_folder, finish_folder, is_resumable, refuse_inside, write_text
-from formula_kit.model.checkpoint import BEST, locate
+from formula_kit.files import atomic, finish_folder
+from formula_kit.model.checkpoint import BEST
 from formula_kit.model.model import Model, load_model
 from formula_kit.progress import log
-from formula_kit.recipe.data import RunData, admit, gather
+from formula_kit.recipe.data import RunData
 from formula_kit.recipe.kinds import check_passes, run_pass
-from formula_kit.recipe.loading import dump_recipe
+from formula_kit.recipe.preparation import prepare_run
 from formula_kit.recipe.schema import BASE, SCRATCH, Recipe
-from formula_kit.recipe.start import starting_model
 from formula_kit.recipe.summary import Stage, Summary, read_summary
-from formula_kit.render import versions
 from formula_kit.train.cluster import Cluster
 from formula_kit.train.job import Job
 from formula_kit.train.log import RunLog
@@ -29,7 +26,6 @@ from formula_kit.train.loop import train_pass
 from formula_kit.train.swift import driver as swift
 from formula_kit.train.validation import greedy_answers
 
-RECIPE_FILE = "recipe.yaml"
 BOARD_FILE = "leaderboard.sqlite"
 BACKENDS = {"native": train_pass, "swift": swift.train_pass}
 
@@ -44,10 +40,8 @@ def run_recipe(recipe: Recipe, out: str | Path, *, overwrite: bool = False, numb
         swift.check_setup(recipe.passes, recipe.runtime)
     cluster = Cluster.join()
     check_passes(recipe, cluster.size)
-    folder = cluster.once(lambda: _claim(recipe, Path(out), overwrite, numbered))
-    run_log = RunLog(folder, recipe.runtime.trackers if cluster.leads else ())
-    data, source = cluster.once(lambda: _prepare(recipe, folder))
-    run = _Run(recipe, folder, data, run_log)
+    folder, data, source = cluster.once(lambda: prepare_run(recipe, Path(out), overwrite=overwrite, numbered=numbered))
+    run = _Run(recipe, folder, data, RunLog(folder, recipe.runtime.trackers if cluster.leads else ()))
     summary = cluster.once(lambda: replace(read_summary(folder), problems=tuple(data.problems)))
     for settings in (None, *recipe.passes)[len(summary.stages) :]:
         started = time.monotonic()
@@ -76,43 +70,6 @@ def run_recipe(recipe: Recipe, out: str | Path, *, overwrite: bool = False, numb
         summary = cluster.once(partial(run.record, summary, name, checkpoint, started))
     cluster.once(partial(run.finish, summary))
     return summary
-
-
-def _claim(recipe: Recipe, out: Path, overwrite: bool, numbered: bool) -> Path:
-    versions()  # Says how to install TeX before anything is written.
-    paths = [source.path for source in (*recipe.data.values(), recipe.validation) if source and source.path]
-    models = [] if recipe.model == SCRATCH else [Path(locate(recipe.model))]
-    job: dict[str, object] = {
-        "recipe": recipe.model_dump(mode="json", exclude={"runtime"}),
-        "inputs": list(map(fingerprint, paths)),
-    }
-    job["weights"] = [
-        [file.name, file.stat().st_mtime_ns] for model in models for file in sorted(model.glob("*.safetensors"))
-    ]
-    if numbered and not overwrite:
-        names = (out.with_name(f"{out.name}-{number}") if number > 1 else out for number in itertools.count(1))
-        out = next(folder for folder in names if not folder.exists() or is_resumable(folder, job))
-    refuse_inside(out, *paths, *models)
-    for path in paths if overwrite else ():
-        refuse_images_inside(out, read_samples(path, []))
-    # A scheduler that repeats the command after a kill repeats `--overwrite` too.
-    if claim_folder(out, job, overwrite=overwrite and not is_resumable(out, job)):
-        log.info("Resuming the run in %s", out)
-    write_text(out / RECIPE_FILE, dump_recipe(recipe))
-    return out
-
-
-def _prepare(recipe: Recipe, folder: Path) -> tuple[RunData, str | Path]:
-    data = gather(recipe, folder.absolute() / "data")  # ms-swift reads the images from another working directory.
-    source = starting_model(recipe, data, folder / "checkpoints" / BASE)
-    model = load_model(source, prompt=recipe.prompt, max_tiles=recipe.max_tiles, weights=False)
-    if recipe.backend == "swift":
-        swift.require_internvl(model)
-    check_passes(recipe, model=model)
-    data = admit(data, model, recipe.max_length)[0]
-    sizes = ", ".join(f"{name} {len(samples):,}" for name, samples in (data.training | data.unlabelled).items())
-    log.info("Training samples: %s; left out: %d", sizes, len(data.problems))
-    return data, source
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,5 @@
 import json
+import resource
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import yaml
 
 from formula_kit.dataset import Sample, read_samples, write_samples
 from formula_kit.latex import normalize
+from formula_kit.model.checkpoint import NANO
 from formula_kit.model.model import load_model
 from formula_kit.recipe import load_recipe
 from formula_kit.recipe.data import gather
@@ -89,6 +91,24 @@ def test_a_killed_run_resumes_to_the_same_losses(cli, finished, recipe_file, tmp
     assert [stage.score for stage in read_summary(tmp_path / "run").stages] == [
         stage.score for stage in finished.stages
     ]
+
+
+def test_a_write_that_fails_gives_one_line_and_the_run_resumes(cli, short_formulas, tmp_path):
+    run, limits = tmp_path / "run", resource.getrlimit(resource.RLIMIT_FSIZE)
+    # At this rank, a pass's saved state is larger than the weights.
+    settings = ["holdout=0.02", "runtime.save_seconds=0", "passes.train.rank=128"]
+    command = ["train", short_formulas, "--steps", 1, "--out", run, *(f"--set={setting}" for setting in settings)]
+    weights = (NANO / "model.safetensors").stat().st_size
+    for room, file in ((weights // 2, run / "checkpoints/base"), (weights * 5 // 4, run / "scratch/train/state.pt")):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+        try:
+            outcome = cli(*command)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        assert (outcome.status, outcome.err.splitlines()[-1]) == (2, f"formula-kit: {file}: File too large")
+        assert list(file.parent.iterdir()) == []
+    outcome = cli(*command)
+    assert (outcome.status, "Resuming" in outcome.err) == (0, True)
 
 
 def test_two_processes_learn_what_one_does(finished, recipe_file, tmp_path, monkeypatch):

@@ -1,0 +1,69 @@
+"""Everything before a run's first stage: its folder, its data and its starting model."""
+
+import itertools
+from pathlib import Path
+
+from formula_kit.dataset import fingerprint, read_samples, refuse_images_inside
+from formula_kit.files import check_folder, claim_folder, is_resumable, refuse_inside, write_text
+from formula_kit.model.checkpoint import locate
+from formula_kit.model.model import Model, load_model
+from formula_kit.progress import log
+from formula_kit.recipe.data import RunData, admit, gather
+from formula_kit.recipe.inputs import input_paths, read_inputs
+from formula_kit.recipe.kinds import check_passes
+from formula_kit.recipe.loading import RECIPE_FILE, dump_recipe
+from formula_kit.recipe.schema import BASE, SCRATCH, Recipe
+from formula_kit.recipe.start import starting_model
+from formula_kit.render import versions
+from formula_kit.train.swift import driver as swift
+
+
+def prepare_run(recipe: Recipe, out: Path, *, overwrite: bool, numbered: bool) -> tuple[Path, RunData, str | Path]:
+    """The run's folder, its data and the model to start from.
+
+    Missing TeX, an unusable dataset and an unusable model are refused before the folder is made or emptied.
+    """
+    versions()
+    paths = input_paths(recipe)
+    models = [] if recipe.model == SCRATCH else [Path(locate(recipe.model))]
+    job = _job(recipe, paths, models)
+    if numbered and not overwrite:
+        names = (out.with_name(f"{out.name}-{number}") if number > 1 else out for number in itertools.count(1))
+        out = next(folder for folder in names if not folder.exists() or is_resumable(folder, job))
+    refuse_inside(out, *paths, *models)
+    for path in paths if overwrite else ():
+        refuse_images_inside(out, read_samples(path, []))
+    # A scheduler that repeats the command after a kill repeats `--overwrite` too.
+    overwrite = overwrite and not is_resumable(out, job)
+    check_folder(out, job, overwrite=overwrite)
+    inputs = read_inputs(recipe)
+    model = _checked_model(recipe, recipe.model) if models else None
+
+    if claim_folder(out, job, overwrite=overwrite):
+        log.info("Resuming the run in %s", out)
+    write_text(out / RECIPE_FILE, dump_recipe(recipe))
+    data = gather(recipe, out.absolute() / "data", inputs)  # ms-swift reads the images from another working directory.
+    source = starting_model(recipe, data, out / "checkpoints" / BASE)
+    data = admit(data, inputs, model or _checked_model(recipe, source), recipe.max_length)[0]
+    log.info("Training samples: %s", ", ".join(f"{n} {len(s):,}" for n, s in (data.training | data.unlabelled).items()))
+    if data.problems:  # The whole list comes only at the end, which may be hours away.
+        log.info("Unusable samples: %s, such as %s", f"{len(data.problems):,}", data.problems[0])
+    return out, data, source
+
+
+def _job(recipe: Recipe, paths: list[Path], models: list[Path]) -> dict[str, object]:
+    """What must be the same for a run to resume."""
+    weights = (file for model in models for file in sorted(model.glob("*.safetensors")))
+    return {
+        "recipe": recipe.model_dump(mode="json", exclude={"runtime"}),
+        "inputs": list(map(fingerprint, paths)),
+        "weights": [[file.name, file.stat().st_mtime_ns] for file in weights],
+    }
+
+
+def _checked_model(recipe: Recipe, source: str | Path) -> Model:
+    model = load_model(source, prompt=recipe.prompt, max_tiles=recipe.max_tiles, weights=False)
+    if recipe.backend == "swift":
+        swift.require_internvl(model)
+    check_passes(recipe, model=model)
+    return model
