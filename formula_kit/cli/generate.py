@@ -60,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
                 "no symbol stands out in these predictions' errors, or the references have no labels; "
                 "leave out --weak-spots for data without an aim"
             )
-        log.info("Aiming at %s", ", ".join(f"{name} ({weight:.1f})" for name, weight in focus.items()))
+        log.info("Aiming at %s", ", ".join(f"'{name}' ({weight:.1f})" for name, weight in focus.items()))
     result = generate_dataset(
         args.out,
         count=args.count,
