@@ -6,7 +6,8 @@ from formula_kit.cli.common import add_out, exit_status
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("recipe", nargs="?", default="quick", metavar="RECIPE", help="a YAML file or a built-in name")
+    what = "a YAML file, or a name that `formula-kit recipe` lists (default: %(default)s)"
+    parser.add_argument("recipe", nargs="?", default="quick", metavar="RECIPE", help=what)
     add_run_options(parser)
 
 
