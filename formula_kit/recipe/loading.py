@@ -99,6 +99,9 @@ def _anchor(tree: dict[str, Any], folder: Path) -> None:
     for source in [*(data.values() if isinstance(data, dict) else ()), tree.get("validation")]:
         if isinstance(source, dict) and isinstance(source.get("path"), str | Path):
             source["path"] = str((folder / Path(source["path"]).expanduser()).resolve())
+    runtime = tree.get("runtime")
+    if isinstance(runtime, dict) and isinstance(runtime.get("swift"), str | Path):
+        runtime["swift"] = str((folder / Path(runtime["swift"]).expanduser()).absolute())
     model = tree.get("model")
     if isinstance(model, str | Path) and model not in ("nano", SCRATCH) and (folder / model).exists():
         tree["model"] = str((folder / model).resolve())

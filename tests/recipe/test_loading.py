@@ -37,6 +37,8 @@ def test_the_competition_recipe_stacks_four_lora_passes():
 def test_paths_are_relative_to_the_file_and_overrides_to_the_working_directory(file):
     assert load_recipe(file).data["mine"].path == file.parent / "我的 data.jsonl"
     assert load_recipe(file, ["data.mine.path=a: b.csv"]).data["mine"].path == Path("a: b.csv").resolve()
+    file.write_text(RECIPE + "runtime: {swift: env/swift}", encoding="utf-8")
+    assert load_recipe(file).runtime.swift == file.parent / "env/swift"
 
 
 def test_single_values_can_be_overridden(file):
