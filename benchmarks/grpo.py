@@ -138,7 +138,7 @@ def write_test(recipe: Recipe, folder: Path, count: int, seed: int) -> None:
 def print_row(name: str, runs: list[Result], start: np.ndarray, target: str = "") -> None:
     """Over several seeds, a sample's gain is its mean gain."""
     right = np.mean([run.right for run in runs], axis=0)
-    gain, errors = estimate(list(right - start)), 100 * (1 - start.mean())
+    gain, errors = estimate(list(right - start), least=-1), 100 * (1 - start.mean())
     cost = f"{fmean(run.seconds for run in runs):.0f} | {fmean(run.steps for run in runs):.0f}"
     change = f"{gain.value:+.1f} ({gain.low:+.1f} to {gain.high:+.1f}) | {gain.value / errors:.0%}"
     print(f"| {name} | {cost} | {100 * right.mean():.1f}% | {change} | {target} |")

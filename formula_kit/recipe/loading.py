@@ -65,8 +65,9 @@ def load_recipe(recipe: str | Path | Mapping[str, Any], overrides: Sequence[str]
         return Recipe.model_validate(tree)
     except ValidationError as error:
         first = error.errors()[0]
-        # pydantic names a pass's kind as if it were a key.
-        place = ".".join(str(step) for at, step in enumerate(first["loc"]) if at != 2 or step not in KINDS)
+        # pydantic names a pass's kind, and the member of a union that it tried, as if they were keys.
+        steps = (step for at, step in enumerate(first["loc"]) if at != 2 or step not in KINDS)
+        place = ".".join(str(step) for step in steps if step != "Degradation")
         cause = first["msg"].removeprefix("Value error, ")
         raise FormulaKitError(": ".join(filter(None, [label, place, cause]))) from error
 

@@ -55,7 +55,7 @@ def run_recipe(recipe: Recipe, out: str | Path, *, overwrite: bool = False, numb
                 scratch=folder / "scratch" / name,
                 samples=data.for_pass(settings.data, rewarded=settings.kind == "grpo"),
                 log=run.log,
-                degradation=recipe.degradation,
+                degradation=recipe.degradation_of(settings),
                 seed=recipe.seed,
                 prompt=recipe.prompt,
                 max_tiles=recipe.max_tiles,

@@ -1,17 +1,16 @@
 """What a recipe may say."""
 
-from dataclasses import fields
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import Discriminator, Field, NonNegativeInt, PositiveInt, Tag, field_validator, model_validator
+from pydantic import Discriminator, Field, NonNegativeInt, PositiveInt, Tag, model_validator
 
 from formula_kit.augment import Degradation
 from formula_kit.errors import FormulaKitError
 from formula_kit.model.shape import Shape
 from formula_kit.rl.settings import Grpo, SelfTraining, kind_of
-from formula_kit.settings import Name, Settings, refuse_unknown_keys
-from formula_kit.train.settings import Pass, Runtime
+from formula_kit.settings import Name, Settings
+from formula_kit.train.settings import DEGRADATION_KEYS, Pass, Runtime
 from formula_kit.train.swift.options import refuse_unsupported
 
 BASE = "base"
@@ -66,7 +65,7 @@ class Recipe(Settings):
     """Without it, `holdout` of the first dataset."""
     holdout: Annotated[float, Field(gt=0, lt=1)] = 0.1
     normalize: bool = True
-    degradation: Degradation | None = Degradation()
+    degradation: Annotated[Degradation | None, DEGRADATION_KEYS] = Degradation()
     passes: Annotated[tuple[AnyPass, ...], Field(min_length=1)]
     backend: Literal["native", "swift"] = "native"
     """What runs the supervised passes."""
@@ -76,10 +75,8 @@ class Recipe(Settings):
         """The names of the labelled datasets that a pass uses, or of the unlabelled ones."""
         return [name for name in settings.data or self.data if self.data[name].unlabelled == unlabelled]
 
-    @field_validator("degradation", mode="before")
-    @classmethod
-    def _check_degradation_keys(cls, given: Any) -> Any:
-        return refuse_unknown_keys(given, [field.name for field in fields(Degradation)])
+    def degradation_of(self, settings: AnyPass) -> Degradation | None:
+        return settings.degrade if isinstance(settings.degrade, Degradation) else self.degradation
 
     @model_validator(mode="after")
     def _check_references(self) -> "Recipe":

@@ -1,15 +1,18 @@
 """What a pass does, and how the machine runs it. Needs no PyTorch."""
 
 import math
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from formula_kit.augment import Degradation
 from formula_kit.model.shape import Part, Precision
-from formula_kit.settings import Name, Settings
+from formula_kit.settings import Name, Settings, refuse_unknown_keys
 
 Share = Annotated[float, Field(ge=0, le=1)]
+DEGRADATION_KEYS = BeforeValidator(lambda given: refuse_unknown_keys(given, [key.name for key in fields(Degradation)]))
 
 
 class Tuning(Settings):
@@ -23,7 +26,8 @@ class Tuning(Settings):
     learning_rate: PositiveFloat = 1e-4
     data: tuple[Name, ...] = ()
     """The recipe's datasets to use; all of them if empty. One that is named twice is seen twice as often."""
-    degrade: bool = True
+    degrade: Annotated[Degradation | bool, DEGRADATION_KEYS] = True
+    """Whether the recipe's degradation applies, or one of the pass's own."""
 
 
 class Pass(Tuning):

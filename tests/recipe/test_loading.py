@@ -74,6 +74,8 @@ def test_a_recipe_as_windows_saves_it_is_the_same(file):
         ("passes.three.rank=1", "'three' is not one of"),
         ("data.more.generate={count: 5, like: yours}", "like 'yours'"),
         ("data.mine.generate.count=5", "either path or generate"),
+        ("passes.0.degrade={magnitud: 1}", "did you mean 'magnitude'"),
+        ("passes.0.degrade={magnitude: high}", "passes.0.degrade.magnitude: "),
         ("degradation.magnitude=7", "from 0 to 1"),
         ("format=2", "format"),
         ("seed", "KEY=VALUE"),

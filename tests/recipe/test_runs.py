@@ -55,6 +55,18 @@ def test_a_run_scores_each_stage_and_shows_a_pass_that_harms(finished):
     assert read_summary(finished.folder) == finished
 
 
+def test_a_pass_may_have_a_degradation_of_its_own(recipe_file, tmp_path):
+    def first_loss(name, *changes):
+        recipe = load_recipe(recipe_file, ["passes.*.steps=1", *changes])
+        run_recipe(recipe.model_copy(update={"passes": recipe.passes[:1]}), tmp_path / name)
+        return losses(tmp_path / name)[0]
+
+    harsh = "{clean_share: 0, operations: 5, magnitude: 1}"
+    own = first_loss("own", "degradation=null", f"passes.gentle.degrade={harsh}")
+    assert own == first_loss("shared", f"degradation={harsh}") != first_loss("usual")
+    assert load_recipe(tmp_path / "own" / "recipe.yaml").passes[0].degrade.operations == 5
+
+
 def test_a_moved_run_keeps_its_best_model_and_its_recipe(finished, recipe_file, tmp_path):
     moved = shutil.copytree(finished.folder, tmp_path / "moved", symlinks=True)
     assert finished.best.name != "ruinous"
