@@ -192,7 +192,7 @@ def test_a_dry_run_names_unusable_samples_and_counts_the_rest(cli, short_formula
 
 def test_a_model_from_scratch_learns_and_then_takes_a_lora_pass(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    letters = "abcdefgh"
+    letters = "abcdefghkmnp"  # With fewer it learns the pairs by heart, and the score is luck.
     (tmp_path / "pairs.txt").write_text("".join(f"{a}+{b}\n" for a in letters for b in letters))
     options = ["--set", "degradation=null", "--set", "holdout=0.2"]
     assert cli("train", "pairs.txt", "--model", "scratch", "--steps", "200", *options).status == 0
