@@ -27,8 +27,9 @@ def _attend(
         return sdpa_attention_forward(module, query, key, value, attention_mask, scaling=scaling, **more)
     sharing = query.shape[1] // key.shape[1]
     parts = query * scaling, key.repeat_interleave(sharing, 1), value.repeat_interleave(sharing, 1)
-    # Rounded to minus infinity, the mask would turn a row of padding into NaN.
-    mask = None if attention_mask is None else attention_mask.to(value.dtype).clamp_min(torch.finfo(value.dtype).min)
+    # Rounded to minus infinity, the mask would turn a row of padding into NaN. Under autocast the scores are in
+    # bfloat16 even where the values come in float32.
+    mask = None if attention_mask is None else attention_mask.to(value.dtype).clamp_min(torch.finfo(torch.bfloat16).min)
 
     def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         scores = query @ key.mT
