@@ -1,5 +1,6 @@
 """The processes that torchrun or accelerate started, or this one alone."""
 
+import atexit
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -31,6 +32,8 @@ class Cluster:
             # The others wait while the leader generates data or validates.
             backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
             distributed.init_process_group(backend, timeout=timedelta(hours=12))
+            # Its threads would otherwise outlive the interpreter, and can abort a run that has succeeded.
+            atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
         return cls(distributed.get_rank(), distributed.get_world_size())
 
     @property

@@ -12,7 +12,7 @@ from torch import Tensor
 Product = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 """`x Wᵀ + b`."""
 # oneDNN spends a millisecond on preparing each new shape, which fewer multiplications than this don't earn back.
-_LARGE_PRODUCT = 10**7
+_LARGE_PRODUCT = 3 * 10**7
 
 
 def streamline(network: Any, dtype: torch.dtype, *, compiled: bool) -> None:

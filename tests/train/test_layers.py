@@ -56,8 +56,8 @@ def test_the_streamlined_network_has_the_gradient_of_the_stock_one(job, changes,
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this PyTorch has no oneDNN")
 def test_the_onednn_product_is_the_linear_function():
     torch.manual_seed(0)
-    given = [torch.randn(shape, requires_grad=True) for shape in ((9, 70, 160), (200, 160), (200,))]
-    above = torch.randn(9, 70, 200)
+    given = [torch.randn(shape, requires_grad=True) for shape in ((15, 70, 160), (200, 160), (200,))]
+    above = torch.randn(15, 70, 200)
     ours, stock = onednn_product(*given), torch.nn.functional.linear(*given)
     assert "OneDnn" in ours.grad_fn.name()
     results = [(made, *torch.autograd.grad(made, given, above)) for made in (ours, stock)]
