@@ -8,6 +8,7 @@ import random
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 from benchmarks.tables import header, row
@@ -114,8 +115,7 @@ def main() -> None:
     cases, usual = (data_cases, args.count or 500) if args.part == "data" else (model_cases, args.count or 50)
     sizes = sorted({1, usual, 10 * usual})
     with tempfile.TemporaryDirectory() as scratch:
-        warming = Path(scratch, "warming")
-        for case in cases(warming, max(1, usual // 10)):
+        for case in chain(*(cases(Path(scratch, f"warming-{size}"), size) for size in {1, usual // 20 or 1})):
             if case.name != "leaderboard compare":  # It needs the command's run too.
                 case.function()
         cells: dict[str, list[str]] = {}

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from formula_kit.dataset import read_samples
@@ -12,7 +13,9 @@ from formula_kit.errors import FormulaKitError, Problem
 from formula_kit.latex import ParseError, parse
 from formula_kit.latex.reader import LimitError
 from formula_kit.latex.tokens import TOKEN, is_word
+from formula_kit.parallel import batched, ordered_map
 
+_BATCH = 100
 _DOLLARS = re.compile(r"(\s*(\$\$|\$))(.*)\2\s*", re.DOTALL)
 
 
@@ -60,12 +63,24 @@ def check(text: str) -> Verdict:
     return Verdict(f"{culprit[0].strip() or 'a space'} can't come here", culprit.start())
 
 
-def check_dataset(data: str | Path, problems: list[Problem] | None = None) -> Iterator[tuple[str, Verdict]]:
+def check_dataset(
+    data: str | Path, problems: list[Problem] | None = None, *, workers: int | None = None
+) -> Iterator[tuple[str, Verdict]]:
     """The id and the verdict of each formula in a dataset. A sample without a formula goes to `problems`."""
+    byte_matcher(Wrapping.LABEL)  # Forked workers inherit the compiled grammar.
+    batches = batched(_formulas(data, problems), _BATCH)
+    yield from chain.from_iterable(ordered_map(_check_batch, batches, workers=workers, processes=True))
+
+
+def _formulas(data: str | Path, problems: list[Problem] | None) -> Iterator[tuple[str, str]]:
     for sample in read_samples(data, problems):
         if sample.latex is not None:
-            yield sample.id, check(sample.latex)
+            yield sample.id, sample.latex
         elif problems is None:
             raise FormulaKitError(f"{sample.where or sample.id} has no formula")
         else:
             problems.append(Problem(sample.where or sample.id, "has no formula"))
+
+
+def _check_batch(formulas: list[tuple[str, str]]) -> list[tuple[str, Verdict]]:
+    return [(name, check(formula)) for name, formula in formulas]

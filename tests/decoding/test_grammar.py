@@ -186,6 +186,13 @@ def test_the_command_reports_each_formula(cli, tmp_path):
     ]
 
 
+def test_a_large_dataset_gets_each_formulas_own_verdict_in_order(cli, tmp_path):
+    formulas = [f"x_{{{number}}}" + "}" * (number % 7 == 0) for number in range(450)]
+    (tmp_path / "many.txt").write_text("\n".join(formulas))
+    samples = json.loads(cli("check", tmp_path / "many.txt", "--json", "--workers", 2).out)["samples"]
+    assert [sample["valid"] for sample in samples] == [number % 7 != 0 for number in range(450)]
+
+
 def test_check_needs_no_pytorch():
     script = "import sys; from formula_kit.decoding import check; "
     script += "print(check('x').valid, {'torch', 'transformers'} & set(sys.modules))"
