@@ -13,6 +13,8 @@ data:
   short: {generate: {count: 100000, max_symbols: 20}}
   medium: {generate: {count: 110000, min_symbols: 21, max_symbols: 60}}
   long: {generate: {count: 12000, min_symbols: 61}}
+  more-short: {generate: {count: 130000, max_symbols: 20}}
+  more-medium: {generate: {count: 220000, min_symbols: 21, max_symbols: 60}}
 validation: {generate: {count: 200, max_symbols: 40}}
 degradation: {clean_share: 0.4, composite_share: 0.3}
 passes:
@@ -40,4 +42,13 @@ passes:
     degrade: true
     learning_rate: 1.5e-3
     decay: 1
+  - &late
+    <<: *whole
+    name: steady
+    data: [short, medium]
+    steps: 2000
+    batch_size: 64
+    degrade: {clean_share: 0.75, composite_share: 0.1}
+    learning_rate: 8.0e-4
+  - {<<: *late, name: polish, data: [short, medium, long, more-short, more-medium], steps: 8400, decay: 1}
 runtime: {precision: bfloat16, compile: true}
