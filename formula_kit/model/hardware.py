@@ -1,6 +1,9 @@
-"""Pick the device and the precision."""
+"""The device, the precision and the memory."""
 
+import ctypes
+import gc
 import os
+import platform
 
 import torch
 
@@ -26,3 +29,10 @@ def pick_dtype(device: torch.device, precision: Precision = "auto") -> torch.dty
         native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         return torch.bfloat16 if native else torch.float32
     return torch.bfloat16 if precision == "bfloat16" else torch.float32
+
+
+def release_memory() -> None:
+    """Give a dropped network's memory back to the system, before another is loaded."""
+    gc.collect()  # A network refers to itself.
+    if platform.libc_ver()[0] == "glibc":  # It would keep gigabytes, in pieces that the next one can't reuse.
+        ctypes.CDLL(None).malloc_trim(0)

@@ -1,6 +1,5 @@
 """The native back end: a plain loop on transformers and peft."""
 
-import gc
 import time
 from collections.abc import Callable
 from functools import partial
@@ -9,7 +8,7 @@ from typing import Any
 import torch
 from transformers import GradientCheckpointingLayer
 
-from formula_kit.model.hardware import pick_dtype
+from formula_kit.model.hardware import pick_dtype, release_memory
 from formula_kit.model.model import Model
 from formula_kit.model.parts import add_adapter, merge_adapter, unfreeze
 from formula_kit.progress import progress
@@ -28,8 +27,9 @@ STATE_FILE = "state.pt"
 def train_pass(job: Job, settings: Pass) -> None:
     """Train, or resume from `job.scratch`, and write the merged model to `job.destination`."""
     weights = _fit(job, settings)
-    gc.collect()  # The network refers to itself, and would stay in memory beside the next one.
+    release_memory()
     job.cluster.once(lambda: _save_merged(job, settings, weights))
+    release_memory()
 
 
 def _fit(job: Job, settings: Pass) -> dict[str, torch.nn.Parameter]:
