@@ -33,7 +33,7 @@ class Cluster:
             backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
             distributed.init_process_group(backend, timeout=timedelta(hours=12))
             # Its threads would otherwise outlive the interpreter, and can abort a run that has succeeded.
-            atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
+            atexit.register(lambda: distributed.destroy_process_group() if distributed.is_initialized() else None)
         return cls(distributed.get_rank(), distributed.get_world_size())
 
     @property
