@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -79,6 +80,27 @@ def test_a_killed_run_resumes_and_follows_the_native_back_end(installed, recipe,
     assert changed_parts(untrained, out / "checkpoints" / "one") == {"projector", "llm"}
     ours, theirs = (load_model(folder / "checkpoints" / "one").network.lm_head.weight for folder in (native, out))
     torch.testing.assert_close(theirs, ours, atol=2e-4, rtol=0)
+
+
+SPY = """
+import torch
+
+def note(module, inputs, output):
+    if type(module).__name__ in ("InternVLVisionMLP", "Qwen3MLP"):
+        print("computed", type(module).__name__, output.dtype)
+
+torch.nn.modules.module.register_module_forward_hook(note)
+"""
+
+
+def test_both_towers_compute_in_bfloat16(installed, recipe, untrained, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(SPY)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    runtime = {"precision": "bfloat16", "gradient_checkpointing": True}
+    out = run_recipe(load_recipe(recipe({"parts": ["vision"]}, runtime=runtime)), tmp_path / "run").folder
+    seen = set(re.findall(r"computed (\w+) torch\.(\w+)", (out / "swift.log").read_text()))
+    assert seen == {("InternVLVisionMLP", "bfloat16"), ("Qwen3MLP", "bfloat16")}
+    assert changed_parts(untrained, out / "checkpoints" / "one") == {"vision"}
 
 
 def test_lora_passes_stack_on_the_original_format(installed, recipe, untrained, tmp_path, monkeypatch):

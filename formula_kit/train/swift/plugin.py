@@ -51,6 +51,10 @@ class DrawnTemplate(InternvlhfTemplate):
             "pixel_values": piece.pictures["pixel_values"],
         }
 
+    def _post_encode(self, model: Any, inputs: dict[str, Any]) -> dict[str, Any]:
+        """ms-swift would run the vision tower here, which is outside autocast and so always in float32."""
+        return inputs
+
 
 class Follower(TrainerCallback):
     """Sets the pass's learning rates, reports each step, and saves by the clock."""
