@@ -120,7 +120,7 @@ class _Follower(TrainerCallback):
 
     def _validate(self) -> dict[str, float]:
         scores = {}
-        for key, references in zip(("score", "score_degraded"), self.job.validation, strict=False):
+        for key, references in zip(("score", "degraded_score"), self.job.validation, strict=False):
             samples = list(islice(read_samples(references), VALIDATION_SAMPLES))
             scores[key] = score(greedy_answers(self.model, samples), samples).score
         return scores

@@ -79,8 +79,6 @@ def _read_rows(path: Path) -> list[tuple[str, float, dict[str, float]]]:
         step += offsets.setdefault(name, reached if step <= reached else 0)
         reached = max(reached, step)
         values = {key: value for key, value in row.items() if isinstance(value, int | float) and math.isfinite(value)}
-        if "score_degraded" in values:  # GRPO's name for it, in the validations on its way.
-            values["degraded_score"] = values["score_degraded"]
         rows.append((name, step, values))
     return rows
 

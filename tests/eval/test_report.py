@@ -117,13 +117,6 @@ def test_passes_follow_one_another_in_the_curves(written):
     assert [(line.name, line.values) for line in scores.lines] == [("score", [20, 40]), ("degraded score", [10])]
 
 
-def test_the_validations_inside_a_grpo_pass_are_drawn(tmp_path):
-    rows = [{"step": 1, "score": 50, "score_degraded": 30}, {"step": 2, "score": 60, "degraded_score": 40}]
-    (tmp_path / "log.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    (chart,) = read_charts(tmp_path)
-    assert [(line.name, line.values) for line in chart.lines] == [("score", [50, 60]), ("degraded score", [30, 40])]
-
-
 @pytest.mark.parametrize("label", ["a+3", r"\frac{y}{\sqrt{3}}", r"\quad x^{2^3}\\ \sum_i g", r"\llap{$f$}a=3"])
 def test_marks_cover_the_pixels_that_differ(label):
     card = card_of(label, label.replace("3", "8"))

@@ -137,7 +137,7 @@ def test_the_command_trains_logs_and_names_a_label_that_does_not_render(cli, sho
     stages = json.loads((tmp_path / "run" / "summary.json").read_text())["stages"]
     assert [stage["name"] for stage in stages] == ["base", "grpo"]
     first = RunLog(tmp_path / "run").rows()[1]
-    assert {"flat_groups", "pass_rate", "score", "score_degraded"} < first.keys()
+    assert {"flat_groups", "pass_rate", "score", "degraded_score"} < first.keys()
     assert first["reward"] == pytest.approx((first["reward_edit_distance"] + first["reward_render"]) / 2)
     assert "reward_syntax" not in first
 
