@@ -98,8 +98,15 @@ def check_folder(folder: Path, job: Mapping[str, Any] | None = None, *, overwrit
 
 
 def is_resumable(folder: Path, job: Mapping[str, Any]) -> bool:
-    """Whether `folder` holds an unfinished attempt at this very job."""
-    return bool(_read(folder / JOB_FILE) == _unfinished(job))
+    """Whether `folder` holds an unfinished attempt at this very job.
+
+    A key that is None counts as absent, so that a later release can add one without stranding unfinished work.
+    """
+    stored, wanted = (
+        json.loads(json.dumps(marker), object_hook=lambda record: {k: v for k, v in record.items() if v is not None})
+        for marker in (_read(folder / JOB_FILE), _unfinished(job))
+    )
+    return bool(stored == wanted)
 
 
 def is_finished(folder: Path) -> bool:

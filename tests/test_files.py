@@ -39,3 +39,10 @@ def test_a_job_record_that_a_power_cut_emptied_needs_overwrite(tmp_path):
     with pytest.raises(FormulaKitError, match="--overwrite"):
         claim_folder(tmp_path, {})
     assert not claim_folder(tmp_path, {}, overwrite=True)
+
+
+def test_a_job_resumes_when_a_later_release_adds_a_key_that_is_unset(tmp_path):
+    claim_folder(tmp_path / "out", {"passes": [{"name": "one"}]})
+    assert claim_folder(tmp_path / "out", {"passes": [{"name": "one", "new": None}]})
+    with pytest.raises(FormulaKitError, match="other settings"):
+        claim_folder(tmp_path / "out", {"passes": [{"name": "one", "new": 0}]})
