@@ -23,7 +23,10 @@ from formula_kit.model.checkpoint import PROMPT_FILE, locate, read_prompt, write
 from formula_kit.model.hardware import pick_device, pick_dtype
 from formula_kit.model.original import MODEL_TYPE, fetch, read_original, write_original
 from formula_kit.model.shape import Precision
+from formula_kit.model.tiles import limit_tiles, resize_tiles
 
+WIDE_IMAGE = (4000, 100)
+"""A size that uses the whole tile budget."""
 # Models that read formulas only when asked in their own words, by `model_type`.
 _OWN_PROMPTS = {"idefics3": "Convert formula to LaTeX."}
 
@@ -134,12 +137,14 @@ def load_model(
     *,
     prompt: str | None = None,
     max_tiles: int | None = None,
+    tile: int | None = None,
     device: str | None = None,
     precision: Precision = "auto",
     weights: bool = True,
 ) -> Model:
     """Load `nano`, a folder or a hub id. The prompt and the tile budget default to those that it was saved with.
 
+    With another `tile`, in pixels, it reads badly until it has been trained again.
     Without `weights` the network has only its shape, which is enough to count parameters and tokens.
     """
     transformers_logging.disable_progress_bar()
@@ -159,7 +164,11 @@ def load_model(
     if prompt is None:
         prompt = _OWN_PROMPTS.get(network.config.model_type, DEFAULT_PROMPT) if trained is None else trained
     if max_tiles is not None:
-        _limit_tiles(processor.image_processor, max_tiles)
+        limit_tiles(processor.image_processor, max_tiles)
+    if tile is not None:
+        if original:
+            raise FormulaKitError("a model in the original format keeps its tile size; use its -HF form")
+        resize_tiles(network, processor, tile)
     return Model(network.to(place).eval(), processor, prompt, original, trained)
 
 
@@ -173,16 +182,3 @@ def _read_stock(source: str, dtype: torch.dtype | None) -> tuple[Any, Any]:
         return AutoModelForImageTextToText.from_pretrained(source, config=config, dtype=dtype), processor
     with torch.device("meta"):
         return AutoModelForImageTextToText.from_config(config), processor
-
-
-def _limit_tiles(image_processor: Any, max_tiles: int) -> None:
-    if hasattr(image_processor, "max_patches"):
-        image_processor.max_patches = max_tiles
-        image_processor.min_patches = min(image_processor.min_patches, max_tiles)
-    elif hasattr(image_processor, "max_image_size"):
-        # Idefics3 scales the longer side to `size`, then cuts it into tiles of `max_image_size`.
-        side = int(max_tiles**0.5) * image_processor.max_image_size["longest_edge"]
-        image_processor.size["longest_edge"] = side
-        image_processor.do_image_splitting = max_tiles >= 4
-    else:
-        raise FormulaKitError(f"{type(image_processor).__name__} has no tile budget to set")

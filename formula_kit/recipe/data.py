@@ -147,5 +147,5 @@ def _generate(settings: Generate, seed: int, folder: Path, earlier: dict[str, li
             like = folder.with_name(f"{folder.name}.seed.jsonl")
             if not like.exists():
                 write_samples((Sample(str(number), label) for number, label in enumerate(labels)), like)
-        generate_dataset(folder, seed=seed, like=like, **settings.model_dump(exclude={"like"}))
+        generate_dataset(folder, seed=seed, like=like, **settings.model_dump(exclude={"like"}, exclude_none=True))
     return list(read_samples(folder))

@@ -8,12 +8,12 @@ from typing import Any
 
 from formula_kit.dataset import read_samples
 from formula_kit.errors import FormulaKitError, Problem
-from formula_kit.model.model import Model, load_model, reply_budget
+from formula_kit.model.model import Model, reply_budget
 from formula_kit.recipe.data import admit, gather
 from formula_kit.recipe.inputs import read_inputs
 from formula_kit.recipe.kinds import check_passes
 from formula_kit.recipe.schema import Recipe, Source
-from formula_kit.recipe.start import starting_model
+from formula_kit.recipe.start import outline, starting_model
 from formula_kit.rl.settings import Grpo, SelfTraining
 from formula_kit.train.loop import make_trainable
 from formula_kit.train.settings import Runtime, Tuning
@@ -69,11 +69,13 @@ def plan_recipe(recipe: Recipe) -> Plan:
     with tempfile.TemporaryDirectory(prefix="formula-kit-") as scratch:
         data = gather(trial, Path(scratch) / "data", inputs)
         source = starting_model(recipe, data, Path(scratch) / "model")
-        models = [
-            load_model(source, prompt=recipe.prompt, max_tiles=recipe.max_tiles, weights=False) for _ in recipe.passes
-        ]
+        models = [outline(recipe, source, tile) for tile in recipe.tiles()]
         check_passes(recipe, model=models[0])
-        data, lengths = admit(data, inputs, models[0], recipe.max_length)
+        by_tile = dict(zip(recipe.tiles(), models, strict=True))
+        measured = {}
+        # The finest goes first, since what it leaves out is left out of every pass.
+        for tile, model in sorted(by_tile.items(), key=lambda entry: -entry[1].request_length((1, 1))):
+            data, measured[tile] = admit(data, inputs, model, recipe.max_length)
         answers = [len(models[0].encode_answer(sample.latex or "")) for sample in read_samples(data.clean)]
         answer = round(fmean(answers))
         labels = (sample.latex or "" for samples in data.training.values() for sample in samples)
@@ -81,13 +83,15 @@ def plan_recipe(recipe: Recipe) -> Plan:
         for name, images in data.unlabelled.items():
             if not images:
                 raise FormulaKitError(f"all the formulas of the dataset {name} are in the validation set")
-            lengths[name] = [models[0].request_length(inputs.size(sample.image)) + answer for sample in images]
-    sizes = {name: round(len(lengths[name]) * _scale(source)) for name, source in recipe.data.items()}
-    longest = max(map(max, lengths.values()))
+            for tile, model in by_tile.items():
+                measured[tile][name] = [model.request_length(inputs.size(sample.image)) + answer for sample in images]
+    counts = {name: len(samples) for name, samples in (data.training | data.unlabelled).items()}
+    sizes = {name: round(counts[name] * _scale(source)) for name, source in recipe.data.items()}
+    longest_at = {tile: max(map(max, lengths.values())) for tile, lengths in measured.items()}
     parameters = models[0].network.num_parameters()
     plans = []
-    for settings, model in zip(recipe.passes, models, strict=True):
-        names = recipe.datasets(settings)
+    for settings, model, tile in zip(recipe.passes, models, recipe.tiles(), strict=True):
+        names, lengths, longest = recipe.datasets(settings), measured[tile], longest_at[tile]
         size = sum(sizes[name] for name in names)
         if isinstance(settings, SelfTraining):  # At most: every answer is confirmed, and every labelled sample is hard.
             unlabelled = recipe.datasets(settings, unlabelled=True)
@@ -110,7 +114,7 @@ def plan_recipe(recipe: Recipe) -> Plan:
         plans.append(
             PassPlan(settings.name, trainable, samples, settings.step_count(size), round(samples * mean), memory)
         )
-    return Plan(parameters, sizes, longest, tuple(plans), tuple(data.problems))
+    return Plan(parameters, sizes, max(longest_at.values()), tuple(plans), tuple(data.problems))
 
 
 def _shrunk(source: Source) -> Source:

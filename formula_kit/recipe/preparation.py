@@ -6,14 +6,14 @@ from pathlib import Path
 from formula_kit.dataset import fingerprint, read_samples, refuse_images_inside
 from formula_kit.files import check_folder, claim_folder, is_resumable, refuse_inside, write_text
 from formula_kit.model.checkpoint import locate
-from formula_kit.model.model import Model, load_model
+from formula_kit.model.model import Model
 from formula_kit.progress import log
 from formula_kit.recipe.data import RunData, admit, gather
 from formula_kit.recipe.inputs import input_paths, read_inputs
 from formula_kit.recipe.kinds import check_passes
 from formula_kit.recipe.loading import RECIPE_FILE, dump_recipe
 from formula_kit.recipe.schema import BASE, SCRATCH, Recipe
-from formula_kit.recipe.start import starting_model
+from formula_kit.recipe.start import finest, outline, starting_model
 from formula_kit.render import versions
 from formula_kit.train.swift import driver as swift
 
@@ -62,7 +62,7 @@ def _job(recipe: Recipe, paths: list[Path], models: list[Path]) -> dict[str, obj
 
 
 def _checked_model(recipe: Recipe, source: str | Path) -> Model:
-    model = load_model(source, prompt=recipe.prompt, max_tiles=recipe.max_tiles, weights=False)
+    model = finest(outline(recipe, source, tile) for tile in set(recipe.tiles()))
     if recipe.backend == "swift":
         swift.require_internvl(model)
     check_passes(recipe, model=model)

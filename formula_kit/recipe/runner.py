@@ -18,6 +18,7 @@ from formula_kit.recipe.data import RunData
 from formula_kit.recipe.kinds import check_passes, run_pass
 from formula_kit.recipe.preparation import prepare_run
 from formula_kit.recipe.schema import BASE, SCRATCH, Recipe
+from formula_kit.recipe.start import retiled
 from formula_kit.recipe.summary import Stage, Summary, read_summary
 from formula_kit.train.cluster import Cluster
 from formula_kit.train.job import Job
@@ -48,11 +49,14 @@ def run_recipe(recipe: Recipe, out: str | Path, *, overwrite: bool = False, numb
         name = settings.name if settings else BASE
         checkpoint = run.checkpoint(name) if settings else source
         if settings and not cluster.once(run.checkpoint(name).exists):
-            previous = summary.stages[-1].name
+            previous, scratch = summary.stages[-1].name, folder / "scratch" / name
+            start = source if previous == BASE else run.checkpoint(previous)
+            if settings.tile:
+                start = cluster.once(partial(retiled, start, settings.tile, scratch / "retiled"))
             job = Job(
-                source=source if previous == BASE else run.checkpoint(previous),
+                source=start,
                 destination=run.checkpoint(name),
-                scratch=folder / "scratch" / name,
+                scratch=scratch,
                 samples=data.for_pass(settings.data, rewarded=settings.kind == "grpo"),
                 log=run.log,
                 degradation=recipe.degradation_of(settings),
@@ -95,7 +99,7 @@ class _Run:
         board = Leaderboard(self.folder / BOARD_FILE)
         for title, card in (("validation", clean), ("degraded", degraded)):
             board.add(name, card, recipe.model_dump(mode="json"), title=title, overwrite=True)
-        self.log.keep(lambda row: row["pass"] != name or "degraded_score" not in row)
+        self.log.keep(lambda row: row["pass"] != name or "loss" in row or "degraded_score" not in row)
         step = max((row["step"] for row in self.log.rows() if row["pass"] == name), default=0)
         self.log.add(name, step, score=clean.score, degraded_score=degraded.score)
         stage = Stage(name, clean.score, degraded.score, clean.signature, round(time.monotonic() - started, 1))

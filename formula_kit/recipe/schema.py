@@ -1,16 +1,17 @@
 """What a recipe may say."""
 
+from itertools import accumulate
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Discriminator, Field, NonNegativeInt, PositiveInt, Tag, model_validator
+from pydantic import Discriminator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, Tag, model_validator
 
 from formula_kit.augment import Degradation
 from formula_kit.errors import FormulaKitError
 from formula_kit.model.shape import Shape
 from formula_kit.rl.settings import Grpo, SelfTraining, kind_of
 from formula_kit.settings import Name, Settings
-from formula_kit.train.settings import DEGRADATION_KEYS, Pass, Runtime
+from formula_kit.train.settings import DEGRADATION_KEYS, Pass, Runtime, Share
 from formula_kit.train.swift.options import refuse_unsupported
 
 BASE = "base"
@@ -32,6 +33,8 @@ class Generate(Settings):
     """The name of an earlier dataset, or a list of formulas. Without it, the built-in seed."""
     min_symbols: PositiveInt | None = None
     max_symbols: PositiveInt | None = None
+    floor: Share | None = None
+    focus: dict[str, NonNegativeFloat] | None = None
 
 
 class Source(Settings):
@@ -75,6 +78,11 @@ class Recipe(Settings):
         """The names of the labelled datasets that a pass uses, or of the unlabelled ones."""
         return [name for name in settings.data or self.data if self.data[name].unlabelled == unlabelled]
 
+    def tiles(self) -> list[int | None]:
+        """Each pass's tile, which is None while it is the model's own."""
+        given: list[int | None] = [settings.tile for settings in self.passes]
+        return list(accumulate(given, lambda before, own: own or before))
+
     def degradation_of(self, settings: AnyPass) -> Degradation | None:
         return settings.degrade if isinstance(settings.degrade, Degradation) else self.degradation
 
@@ -93,6 +101,10 @@ class Recipe(Settings):
         for settings in self.passes:
             for name in settings.data:
                 _require_dataset(name, list(self.data), f"the pass {settings.name} uses")
+            if settings.tile and settings.kind != "supervised":
+                raise ValueError(
+                    f"the pass {settings.name} learns from the model's answers, so set tile in an earlier one"
+                )
         return self
 
     @model_validator(mode="after")

@@ -11,6 +11,7 @@ from formula_kit.augment import Degradation
 from formula_kit.model.shape import Part, Precision
 from formula_kit.settings import Name, Settings, refuse_unknown_keys
 
+MAX_TILE = 4096
 Share = Annotated[float, Field(ge=0, le=1)]
 DEGRADATION_KEYS = BeforeValidator(lambda given: refuse_unknown_keys(given, [key.name for key in fields(Degradation)]))
 
@@ -28,6 +29,8 @@ class Tuning(Settings):
     """The recipe's datasets to use; all of them if empty. One that is named twice is seen twice as often."""
     degrade: Annotated[Degradation | bool, DEGRADATION_KEYS] = True
     """Whether the recipe's degradation applies, or one of the pass's own."""
+    tile: Annotated[int, Field(gt=0, le=MAX_TILE)] | None = None
+    """A tile's side in pixels, from this pass on."""
 
 
 class Pass(Tuning):

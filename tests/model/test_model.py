@@ -91,3 +91,20 @@ def test_a_config_that_unties_only_its_language_model_keeps_its_head(untrained, 
     (folder / "config.json").write_text(json.dumps(config))
     assert load_model(folder, weights=False).network.num_parameters() == load_model(untrained).network.num_parameters()
     assert not load_model(folder).network.config.tie_word_embeddings
+
+
+def test_resized_tiles_are_saved_and_keep_the_positions_of_their_corners(nano, tmp_path):
+    load_model("nano", tile=120).save(tmp_path / "model")
+    larger, image = load_model(tmp_path / "model"), Image.new("RGB", (300, 100))
+    inputs = larger.encode([image])
+    assert inputs["pixel_values"].shape == (4, 3, 120, 120)
+    assert (inputs["input_ids"] == larger.network.config.image_token_id).sum() == 4 * 36
+    assert larger.network(**inputs).logits.shape[1] == larger.request_length(image.size)
+    old, new = (model.network.model.vision_tower.embeddings.position_embeddings[0] for model in (nano, larger))
+    side = round((len(old) - 1) ** 0.5)
+    torch.testing.assert_close(new[[0, 1, 12, -12, -1]], old[[0, 1, side, -side, -1]])
+
+
+def test_a_tile_must_hold_whole_tokens():
+    with pytest.raises(FormulaKitError, match="a multiple of 20"):
+        load_model("nano", tile=90, weights=False)

@@ -8,13 +8,16 @@ from dataclasses import replace
 
 import pytest
 import yaml
+from PIL import Image
 
 from formula_kit.dataset import Sample, read_samples, write_samples
+from formula_kit.errors import FormulaKitError
 from formula_kit.latex import normalize
 from formula_kit.model.checkpoint import NANO
 from formula_kit.model.model import load_model
 from formula_kit.recipe import load_recipe
 from formula_kit.recipe.data import gather
+from formula_kit.recipe.plan import plan_recipe
 from formula_kit.recipe.runner import run_recipe
 from formula_kit.recipe.summary import read_summary
 from formula_kit.train.log import RunLog
@@ -65,6 +68,43 @@ def test_a_pass_may_have_a_degradation_of_its_own(recipe_file, tmp_path):
     own = first_loss("own", "degradation=null", f"passes.gentle.degrade={harsh}")
     assert own == first_loss("shared", f"degradation={harsh}") != first_loss("usual")
     assert load_recipe(tmp_path / "own" / "recipe.yaml").passes[0].degrade.operations == 5
+
+
+def test_a_pass_resizes_the_tiles_for_itself_and_those_after_it(recipe_file, tmp_path):
+    recipe = load_recipe(recipe_file, ["passes.*.steps=1", "passes.gentle.tile=40", "holdout=0.05"])
+    run_recipe(recipe, tmp_path / "run")
+    last = load_model(tmp_path / "run" / "checkpoints" / "ruinous")
+    assert last.encode([Image.new("RGB", (50, 50))])["pixel_values"].shape[2:] == (40, 40)
+
+
+def test_the_dry_run_counts_each_pass_at_its_own_tile(recipe_file):
+    usual, changed = (plan_recipe(load_recipe(recipe_file, sets)) for sets in ([], ["passes.ruinous.tile=160"]))
+    assert changed.passes[0] == usual.passes[0]
+    assert changed.passes[1].tokens > 2 * usual.passes[1].tokens
+    assert plan_recipe(
+        load_recipe(recipe_file, ["passes.ruinous.tile=160", f"max_length={changed.longest - 1}"])
+    ).problems
+
+
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [({"tile": 400}, "raise max_length"), ({"tile": 120, "kind": "grpo"}, "set tile in an earlier one")],
+)
+def test_a_tile_that_cannot_work_is_refused_before_the_run(short_formulas, tmp_path, second, message):
+    tree = {"data": {"mine": {"path": short_formulas}}, "passes": [{"name": "one"}, {"name": "two", **second}]}
+    with pytest.raises(FormulaKitError, match=message):
+        run_recipe(load_recipe(tree), tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_generated_dataset_takes_a_floor_and_a_focus(tmp_path):
+    def labels(name, **options):
+        generate = {"count": 60, "max_symbols": 20, **options}
+        recipe = load_recipe({"data": {"made": {"generate": generate}}, "passes": [{"name": "one"}]})
+        return [sample.latex for sample in gather(recipe, tmp_path / name).training["made"]]
+
+    assert sum(r"\upsilon" in label for label in labels("focus", focus={r"\upsilon": 1})) >= 15
+    assert labels("floor", floor=0.004) != labels("plain")
 
 
 def test_a_moved_run_keeps_its_best_model_and_its_recipe(finished, recipe_file, tmp_path):

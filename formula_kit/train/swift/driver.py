@@ -21,7 +21,7 @@ from formula_kit.errors import FormulaKitError
 from formula_kit.files import write_bytes, write_text
 from formula_kit.model.checkpoint import locate
 from formula_kit.model.hardware import pick_device, pick_dtype
-from formula_kit.model.model import Model, load_model
+from formula_kit.model.model import WIDE_IMAGE, Model, load_model
 from formula_kit.model.parts import merge_adapter
 from formula_kit.progress import progress
 from formula_kit.train.job import Job, derive_seed, refuse_divergence
@@ -121,7 +121,7 @@ def _prepare(job: Job, settings: Pass, done: int) -> list[str]:
     chosen = options.sft_options(
         settings,
         job.runtime,
-        longest=model.request_length((4000, 100)) + max(answers),
+        longest=model.request_length(WIDE_IMAGE) + max(answers),
         steps=settings.step_count(len(job.samples)),
         seed=derive_seed(job.seed, settings.name),
     )
