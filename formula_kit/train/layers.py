@@ -24,7 +24,7 @@ def streamline(network: Any, dtype: torch.dtype, *, compiled: bool) -> None:
         if isinstance(layer, AdaptedLinear):
             # In bfloat16, the sum of a weight and its adapter would lose a small adapter.
             folds = dtype == torch.float32 and _is_cheaper_folded(layer)
-            layer.forward = partial(_folded, layer, product) if folds else partial(_factored, layer, dtype)
+            layer.forward = partial(_folded, layer, product) if folds else partial(_factored, layer, dtype, onednn)
         elif type(layer) is torch.nn.Linear:
             if not layer.weight.requires_grad and layer.weight is not table:
                 # Autocast would make this copy in every call, and keep it for the backward pass.
@@ -33,13 +33,19 @@ def streamline(network: Any, dtype: torch.dtype, *, compiled: bool) -> None:
                 layer.forward = partial(onednn_product, weight=layer.weight, bias=layer.bias)  # type: ignore[method-assign]
 
 
-def _factored(layer: Any, dtype: torch.dtype, inputs: Tensor) -> Tensor:
+def _factored(layer: Any, dtype: torch.dtype, onednn: bool, inputs: Tensor) -> Tensor:
     """`x Wᵀ + s (x Aᵀ) Bᵀ`, added in place, where peft makes three more tensors of the output's size."""
     [name] = layer.active_adapters
     rows = inputs.flatten(0, -2).to(dtype)
-    narrow = layer.lora_A[name](layer.lora_dropout[name](rows))  # rows × rank
+    narrow = layer.lora_A[name](layer.lora_dropout[name](rows)) * layer.scaling[name]  # rows × rank
     widen = layer.lora_B[name].weight.to(dtype)
-    return layer.base_layer(rows).addmm_(narrow, widen.T, alpha=layer.scaling[name]).unflatten(0, inputs.shape[:-1])
+    if onednn:
+        total = layer.base_layer(rows).addmm_(narrow, widen.T)
+    else:
+        # Recomputation stops at the last tensor that the backward pass needs. With the wide product last, a
+        # checkpointed layer never repeats its final one.
+        total = torch.nn.functional.linear(narrow, widen, layer.bias).addmm_(rows, layer.weight.T)
+    return total.unflatten(0, inputs.shape[:-1])
 
 
 def _folded(layer: Any, product: Product, inputs: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from formula_kit.train.features import FeatureCache
 
 Head = Callable[[torch.Tensor], torch.Tensor]
 """From the base model's output at some positions to their logits."""
+_LOGITS_AT_ONCE = 2**21
 
 
 class _Nothing(torch.nn.Module):
@@ -52,7 +53,7 @@ def answer_loss(
             inputs = {"input_ids": ids} | {name: value.to(device) for name, value in piece.pictures.items()}
         hidden = model.network.base_model(**inputs, use_cache=False)[0]  # rows × tokens × width
         # The head is the widest layer by far, and most positions are image tokens that it needn't see.
-        return head(hidden[:, :-1][is_answer[:, 1:]]).float()
+        return head(hidden[:, :-1][is_answer[:, 1:]])
 
     if sampled_share:
         with torch.no_grad():
@@ -61,4 +62,14 @@ def answer_loss(
         special = torch.tensor([*model.tokenizer.all_special_ids, model.network.config.image_token_id], device=device)
         swap = (torch.rand(len(targets), device=device) < sampled_share) & ~torch.isin(guesses, special)
         input_ids = input_ids.masked_scatter(is_answer, torch.where(swap, guesses, targets))
-    return torch.nn.functional.cross_entropy(logits(input_ids), targets, reduction="sum")
+    return _cross_entropy(logits(input_ids), targets)
+
+
+def _cross_entropy(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    """Summed, in float32. Taken at once, a large vocabulary would need several copies of all the logits."""
+    rows = max(1, _LOGITS_AT_ONCE // logits.shape[1])
+    losses = [
+        torch.nn.functional.cross_entropy(some.float(), right, reduction="sum")
+        for some, right in zip(logits.split(rows), targets.split(rows), strict=True)
+    ]
+    return torch.stack(losses).sum()

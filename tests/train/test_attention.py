@@ -8,7 +8,7 @@ from formula_kit.model.shape import Shape, Tower
 from formula_kit.train.attention import use_plain_products
 
 
-@pytest.mark.parametrize("length", [40, 1000, 1200], ids=["at once", "a head at a time", "fused"])
+@pytest.mark.parametrize("length", [40, 300, 1000, 1200], ids=["at once", "in bands", "a head at a time", "fused"])
 def test_plain_products_give_the_stock_attention_with_shared_heads_and_left_padding(length):
     torch.manual_seed(0)
     shape = Shape(llm=Tower(layers=2, width=64, heads=4, mlp=64), key_value_heads=2)

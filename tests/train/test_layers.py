@@ -1,5 +1,6 @@
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from formula_kit.dataset import read_samples
 from formula_kit.model.model import load_model
@@ -7,8 +8,8 @@ from formula_kit.train.batches import batches
 from formula_kit.train.job import Job
 from formula_kit.train.layers import onednn_product, streamline
 from formula_kit.train.log import RunLog
-from formula_kit.train.loop import make_trainable, train_pass
-from formula_kit.train.loss import answer_loss, split_head
+from formula_kit.train.loop import make_trainable, prepare_network, train_pass
+from formula_kit.train.loss import _cross_entropy, answer_loss, split_head
 from formula_kit.train.settings import Pass, Runtime
 
 EVERYTHING = ("llm", "projector", "vision")
@@ -51,6 +52,32 @@ def test_the_streamlined_network_has_the_gradient_of_the_stock_one(job, changes,
     settings = Pass(**{"name": "one", "parts": EVERYTHING, "batch_size": 24, **changes})
     stock, ours = (gradient(job, settings, precision, stock=stock) for stock in (True, False))
     assert (ours - stock).norm() < tolerance * stock.norm()
+
+
+def test_a_checkpointed_layer_does_not_repeat_its_last_product(job):
+    model, settings = job.load(), Pass(name="one", parts=("llm",), batch_size=2)
+    make_trainable(model.network, settings)
+    streamline(model.network, torch.bfloat16, compiled=False)
+    prepare_network(model, Runtime(gradient_checkpointing=True))
+    with model.computing("bfloat16"):
+        loss = answer_loss(model, model.network.get_output_embeddings(), next(batches(model, job, settings))[0])
+    repeated = []
+
+    class Products(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+            repeated.append(operation == torch.ops.aten.addmm_.default)
+            return operation(*args, **kwargs or {})
+
+    with Products():
+        loss.backward()
+    assert sum(repeated) == 6 * model.network.config.text_config.num_hidden_layers  # Of seven in each layer.
+
+
+def test_the_loss_over_a_large_vocabulary_is_the_plain_one():
+    torch.manual_seed(0)
+    logits, targets = torch.randn(30, 151_936), torch.randint(151_936, (30,))
+    expected = torch.nn.functional.cross_entropy(logits, targets, reduction="sum")
+    torch.testing.assert_close(_cross_entropy(logits, targets), expected)
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this PyTorch has no oneDNN")
