@@ -1,9 +1,12 @@
 """Arguments and output that several commands share."""
 
 import argparse
+import atexit
+import gc
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -39,3 +42,19 @@ def exit_status(problems: Sequence[Problem]) -> int:
     for problem in problems:
         print(problem, file=sys.stderr)
     return 1 if problems else 0
+
+
+@contextmanager
+def without_collecting() -> Iterator[None]:
+    """For importing PyTorch and transformers. Searching their modules for garbage takes seconds, then and at exit."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        # In and out of the permanent generation, which makes everything old without looking at it.
+        gc.freeze()
+        gc.unfreeze()
+        atexit.register(gc.freeze)
+        if enabled:
+            gc.enable()

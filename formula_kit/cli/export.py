@@ -1,7 +1,7 @@
 import argparse
 from pathlib import Path
 
-from formula_kit.cli.common import add_json, add_out, exit_status, positive, print_json
+from formula_kit.cli.common import add_json, add_out, exit_status, positive, print_json, without_collecting
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +17,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from formula_kit.export import export_model
+    with without_collecting():
+        from formula_kit.export import export_model
 
     options = ("data", "limit", "prompt", "precision", "host_python", "device", "overwrite")
     done = export_model(args.model, args.out, **{option: getattr(args, option) for option in options})

@@ -1,14 +1,11 @@
 import argparse
-import atexit
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
+import importlib
 from pathlib import Path
 from typing import Any, get_args
 
 from pydantic import ValidationError
 
-from formula_kit.cli.common import add_json, add_out, exit_status, positive, print_json
+from formula_kit.cli.common import add_json, add_out, exit_status, positive, print_json, without_collecting
 from formula_kit.dataset.fields import IMAGE_SUFFIXES
 from formula_kit.errors import FormulaKitError
 from formula_kit.model.shape import Precision
@@ -67,11 +64,14 @@ def run(args: argparse.Namespace) -> int:
         first = error.errors()[0]
         raise FormulaKitError(f"{_flag(str(first['loc'][0]))}: {first['msg'].lower()}") from None
     if args.out is None:
-        with _without_collecting():
+        with without_collecting():
             prediction = predict_image(args.data, model, settings)
         print_json(vars(prediction)) if args.json else print(prediction.latex)
         log.info("%s, with confidence %.3g", prediction.status, prediction.confidence)
         return 0
+    if not isinstance(model, Endpoint) and args.data.exists():
+        with without_collecting():
+            importlib.import_module("formula_kit.predict.local")
     summary = predict_dataset(args.data, args.out, model=model, settings=settings, overwrite=args.overwrite)
     if args.json:
         print_json({"path": str(summary.path), "statuses": summary.statuses})
@@ -80,22 +80,6 @@ def run(args: argparse.Namespace) -> int:
     if "unanswered" in summary.statuses:
         log.info("Run the same command to ask again about the unanswered images")
     return exit_status(summary.problems)
-
-
-@contextmanager
-def _without_collecting() -> Iterator[None]:
-    """For one image, a third of the time would go to searching PyTorch's modules for garbage, on import and at exit."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        # In and out of the permanent generation, which makes everything old without looking at it.
-        gc.freeze()
-        gc.unfreeze()
-        atexit.register(gc.freeze)
-        if enabled:
-            gc.enable()
 
 
 def _model(args: argparse.Namespace) -> AnyModel:

@@ -2,7 +2,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from formula_kit.cli.common import add_out, exit_status
+from formula_kit.cli.common import add_out, exit_status, without_collecting
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -26,14 +26,16 @@ def follow(source: str | dict[str, Any], name: str, args: argparse.Namespace) ->
 
     recipe = load_recipe(source, args.set)
     if args.dry_run:
-        from formula_kit.recipe.plan import plan_recipe
+        with without_collecting():
+            from formula_kit.recipe.plan import plan_recipe
 
         plan = plan_recipe(recipe)
         print(plan.table())
         return exit_status(plan.problems)
 
-    from formula_kit.recipe.runner import run_recipe
-    from formula_kit.train.cluster import Cluster
+    with without_collecting():
+        from formula_kit.recipe.runner import run_recipe
+        from formula_kit.train.cluster import Cluster
 
     summary = run_recipe(recipe, args.out or Path("runs", name), overwrite=args.overwrite, numbered=not args.out)
     if not Cluster.join().leads:
