@@ -1,5 +1,4 @@
 import argparse
-import importlib
 from pathlib import Path
 from typing import Any, get_args
 
@@ -69,9 +68,6 @@ def run(args: argparse.Namespace) -> int:
         print_json(vars(prediction)) if args.json else print(prediction.latex)
         log.info("%s, with confidence %.3g", prediction.status, prediction.confidence)
         return 0
-    if not isinstance(model, Endpoint) and args.data.exists():
-        with without_collecting():
-            importlib.import_module("formula_kit.predict.local")
     summary = predict_dataset(args.data, args.out, model=model, settings=settings, overwrite=args.overwrite)
     if args.json:
         print_json({"path": str(summary.path), "statuses": summary.statuses})
