@@ -1,5 +1,5 @@
 # Trains the bundled model from scratch, on generated formulas alone. Short formulas come first, because a model that
-# can't yet find the next glyph learns little from a long one.
+# can't yet find the next glyph learns little from a long one. Small tiles come first too, because they are cheaper.
 model: scratch
 shape:
   tile: 60
@@ -15,6 +15,16 @@ data:
   long: {generate: {count: 12000, min_symbols: 61}}
   more-short: {generate: {count: 130000, max_symbols: 20}}
   more-medium: {generate: {count: 220000, min_symbols: 21, max_symbols: 60}}
+  rare-short:
+    generate: &rare
+      count: 160000
+      max_symbols: 20
+      floor: 0.002
+      focus: {  # What it misreads most, without this data.
+        \upsilon: 4, v: 3, \dot: 3, '\,': 3, l: 2, \operatorname: 2, \left: 2, '\\': 2, \bar: 1, \hat: 1, \mathrm: 1,
+        \zeta: 1, \Xi: 1, \iota: 1, \chi: 1, \varphi: 1, I: 1, \bmod: 1, \star: 1,
+      }
+  rare-medium: {generate: {<<: *rare, count: 110000, min_symbols: 21, max_symbols: 60}}
 validation: {generate: {count: 200, max_symbols: 40}}
 degradation: {clean_share: 0.4, composite_share: 0.3}
 passes:
@@ -51,4 +61,21 @@ passes:
     degrade: {clean_share: 0.75, composite_share: 0.1}
     learning_rate: 8.0e-4
   - {<<: *late, name: polish, data: [short, medium, long, more-short, more-medium], steps: 8400, decay: 1}
+  - &large
+    <<: *late
+    name: enlarge
+    tile: 80
+    data: [short, medium, more-short, more-medium]
+    steps: 1200
+    degrade: {clean_share: 0.85, composite_share: 0.1}
+    learning_rate: 1.5e-3
+  - <<: *large
+    name: sharpen
+    tile: null
+    data: [short, medium, long, more-short, more-medium, rare-short, rare-medium]
+    steps: 6400
+    batch_size: 96
+    learning_rate: 1.2e-3
+    warmup: 0
+    decay: 0.8
 runtime: {precision: bfloat16, compile: true}
