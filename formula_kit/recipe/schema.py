@@ -1,6 +1,5 @@
 """What a recipe may say."""
 
-from itertools import accumulate
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -80,8 +79,10 @@ class Recipe(Settings):
 
     def tiles(self) -> list[int | None]:
         """Each pass's tile, which is None while it is the model's own."""
-        given: list[int | None] = [settings.tile for settings in self.passes]
-        return list(accumulate(given, lambda before, own: own or before))
+        tiles: list[int | None] = [None]
+        for settings in self.passes:
+            tiles.append(settings.tile or tiles[-1])
+        return tiles[1:]
 
     def degradation_of(self, settings: AnyPass) -> Degradation | None:
         return settings.degrade if isinstance(settings.degrade, Degradation) else self.degradation

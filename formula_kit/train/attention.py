@@ -32,8 +32,10 @@ def _attend(
     mask = None if attention_mask is None else attention_mask.to(value.dtype).clamp_min(torch.finfo(torch.bfloat16).min)
     # The heads that share a key go through one product: rows × key heads × sharing × tokens × width.
     parts = (query * scaling).unflatten(1, (key.shape[1], -1)), key, value
-    causal = mask is not None and module.is_causal and not torch.compiler.is_compiling()
-    attend = partial(_in_bands if causal and query.shape[2] == key.shape[2] >= _BANDED else _at_once, mask=mask)
+    causal = getattr(module, "is_causal", False) and not torch.compiler.is_compiling()
+    attend = partial(_at_once, mask=mask)
+    if mask is not None and causal and query.shape[2] == key.shape[2] >= _BANDED:
+        attend = partial(_in_bands, mask=mask)
     if query.shape[:3].numel() * key.shape[2] <= _CACHED:
         return attend(*parts).contiguous(), None
     return torch.cat([attend(*head) for head in zip(*(part.split(1, 1) for part in parts), strict=True)], 2), None
