@@ -13,7 +13,7 @@ from formula_kit.recipe.data import admit, gather
 from formula_kit.recipe.inputs import read_inputs
 from formula_kit.recipe.kinds import check_passes
 from formula_kit.recipe.schema import Recipe, Source
-from formula_kit.recipe.start import outline, starting_model
+from formula_kit.recipe.start import fineness, outline, starting_model
 from formula_kit.rl.settings import Grpo, SelfTraining
 from formula_kit.train.loop import make_trainable
 from formula_kit.train.settings import Runtime, Tuning
@@ -74,7 +74,7 @@ def plan_recipe(recipe: Recipe) -> Plan:
         by_tile = dict(zip(recipe.tiles(), models, strict=True))
         measured = {}
         # The finest goes first, since what it leaves out is left out of every pass.
-        for tile, model in sorted(by_tile.items(), key=lambda entry: -entry[1].request_length((1, 1))):
+        for tile, model in sorted(by_tile.items(), key=lambda entry: -fineness(entry[1])):
             data, measured[tile] = admit(data, inputs, model, recipe.max_length)
         answers = [len(models[0].encode_answer(sample.latex or "")) for sample in read_samples(data.clean)]
         answer = round(fmean(answers))

@@ -13,7 +13,7 @@ from formula_kit.recipe.inputs import input_paths, read_inputs
 from formula_kit.recipe.kinds import check_passes
 from formula_kit.recipe.loading import RECIPE_FILE, dump_recipe
 from formula_kit.recipe.schema import BASE, SCRATCH, Recipe
-from formula_kit.recipe.start import finest, outline, starting_model
+from formula_kit.recipe.start import fineness, outline, starting_model
 from formula_kit.render import versions
 from formula_kit.train.swift import driver as swift
 
@@ -62,7 +62,7 @@ def _job(recipe: Recipe, paths: list[Path], models: list[Path]) -> dict[str, obj
 
 
 def _checked_model(recipe: Recipe, source: str | Path) -> Model:
-    model = finest(outline(recipe, source, tile) for tile in set(recipe.tiles()))
+    model = max((outline(recipe, source, tile) for tile in set(recipe.tiles())), key=fineness)
     if recipe.backend == "swift":
         swift.require_internvl(model)
     check_passes(recipe, model=model)

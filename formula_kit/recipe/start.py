@@ -1,6 +1,5 @@
 """The model that a recipe starts from, and each of its passes."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
 from formula_kit.dataset import DEFAULT_PROMPT
@@ -33,9 +32,9 @@ def outline(recipe: Recipe, source: str | Path, tile: int | None) -> Model:
     return model
 
 
-def finest(models: Iterable[Model]) -> Model:
-    """The one that gives an image the most tokens."""
-    return max(models, key=lambda model: model.request_length((1, 1)))
+def fineness(model: Model) -> int:
+    """Orders models by the tokens that they give an image."""
+    return model.request_length((1, 1))
 
 
 def retiled(source: str | Path, tile: int, folder: Path) -> Path:
