@@ -24,7 +24,8 @@ def symbols(label: str) -> str:
     return " ".join(token for token in tokenize(normalize(label)) if not _SPELLING.fullmatch(token)).rstrip(" .,;")
 
 
-def main() -> None:
+def unmeasured() -> list[str]:
+    """The first `VALIDATION` are for making choices on, and the rest for training."""
     lines = (SHARED / "arxiv" / "tokenised.txt").read_text(encoding="utf-8").splitlines()
     measured = [sample.latex for name in MEASURED for sample in read_samples(SHARED / name, []) if sample.latex]
     measured += [pair["gt"] for pair in json.loads((SHARED / "benchmarks" / "cdm_vectors.json").read_bytes())]
@@ -32,11 +33,15 @@ def main() -> None:
     texts = ([symbols(label) for label in labels] for labels in (lines, measured))
     near = process.cdist(*texts, scorer=fuzz.ratio, score_cutoff=95, dtype="uint8").any(axis=1)
     pictures = {made.digest for made in render(measured) if made.compiles}
-    kept = [
-        f"{line}\n"
+    return [
+        line
         for line, made, is_near in zip(lines, render(lines), near, strict=True)
         if made.compiles and not is_near and made.digest not in pictures
     ]
+
+
+def main() -> None:
+    kept = [f"{line}\n" for line in unmeasured()]
     Path("validation.txt").write_text("".join(kept[:VALIDATION]), encoding="utf-8")
     Path("arxiv.txt").write_text("".join(kept[VALIDATION:]), encoding="utf-8")
     print(f"{len(kept) - VALIDATION:,} formulas to train on")
