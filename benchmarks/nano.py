@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from benchmarks.tables import header, row
-from benchmarks.workload import SHARED, cpu_clock, generated, held_out_arxiv
+from benchmarks.workload import SHARED, cpu_clock, generated, held_out_arxiv, real_images
 from formula_kit.augment import Degradation, degrade
 from formula_kit.dataset import Sample, read_samples
 from formula_kit.eval import ScoreSettings, score
@@ -47,20 +47,13 @@ def main() -> None:
     args = parser.parse_args()
     model, arxiv = load_model(args.model), held_out_arxiv(args.count)
     short = generated(args.count, SEED, 20, table=0)
-    real = list(read_samples(SHARED / "real_images"))
-    benchmarks = SHARED / "benchmarks"
     rendered = {
         "arXiv formulas in the competition's rendering": arxiv,
         "The same, degraded": degraded(arxiv),
         "The organisers' samples": list(read_samples(SHARED / "organisers")),
         "Generated from the built-in seed, up to 20 symbols": short,
     }
-    foreign = {
-        "im2latex's pages": list(read_samples(benchmarks / "im2latex")),
-        "UniMER's printed images": [sample for sample in read_samples(benchmarks / "unimer") if sample.image],
-        "TexTeller's printed images": [sample for sample in real if "printed" in sample.id],
-        "UniMER's screenshots": [sample for sample in real if "screenshot" in sample.id],
-    }
+    foreign = real_images()
     header("Unseen input", "Images", "Greedy", "Checked", "Confirmed, but wrong", "CPU time of checked to greedy")
     for name, samples in (rendered | foreign).items():
         samples = samples[: args.count]

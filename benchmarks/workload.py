@@ -7,11 +7,11 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Container
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from formula_kit.data_gen import FormulaSampler
-from formula_kit.dataset import Sample
+from formula_kit.dataset import Sample, read_samples
 from formula_kit.latex import to_latex
 from formula_kit.render import render
 
@@ -48,6 +48,18 @@ def held_out_arxiv(count: int = HELD_OUT) -> list[Sample]:
     labels = [to_latex(line) for line in lines[: min(count, HELD_OUT)]]
     pairs = enumerate(zip(labels, render(labels), strict=True))
     return [Sample(f"arxiv{number}", label, made.png) for number, (label, made) in pairs if made.compiles]
+
+
+def real_images() -> dict[str, list[Sample]]:
+    """Other people's pictures, by their source. Nothing was trained on them."""
+    real, benchmarks = list(read_samples(SHARED / "real_images")), SHARED / "benchmarks"
+    found = {
+        "im2latex's pages": list(read_samples(benchmarks / "im2latex")),
+        "TexTeller's printed images": [sample for sample in real if "printed" in sample.id],
+        "UniMER's printed images": [sample for sample in read_samples(benchmarks / "unimer") if sample.image],
+        "UniMER's screenshots": [sample for sample in real if "screenshot" in sample.id],
+    }
+    return {name: [replace(s, latex=to_latex(s.latex)) for s in samples] for name, samples in found.items()}
 
 
 def generated(count: int, seed: int, max_symbols: int | None, table: float | None = None) -> list[Sample]:

@@ -18,12 +18,14 @@ from formula_kit.latex import normalize, tokenize
 from formula_kit.latex.table import COMMANDS, ENVIRONMENTS, Arg, Kind, Mode
 from formula_kit.progress import log
 
-LOOK_ALIKES = r"""
+_LOOK_ALIKES = r"""
 v \nu \upsilon u \mu   p \rho   w \omega   x X \chi \times   k K \kappa   a \alpha   n \eta   t \tau   y \gamma
 \epsilon \varepsilon \in   \phi \varphi \psi \Phi   \theta \vartheta \Theta   \zeta \xi   \delta \sigma \partial
 1 l I \ell \iota   0 o O \circ   c C   s S   z Z   \Pi \prod   \Sigma \sum   \Lambda \wedge   U \cup   V \vee
 \sim \simeq \approx \cong   \hat \check \bar \tilde \vec \dot \ddot
-""".split()  # noqa: SIM905
+"""
+LOOK_ALIKES = tuple(group.split() for group in re.split(r"\n| {3}", _LOOK_ALIKES.strip()))
+"""Groups of symbols that are easily taken for each other."""
 FOCUS_SHARE = 0.5
 """The share of formulas that a focus aims. The rest keep the seed's distribution, so that a model forgets nothing."""
 
@@ -73,7 +75,7 @@ class Aim:
         enough = floor * sum(weights) * (6 if self._focus else 3)
         self._rare = [
             target
-            for target in sorted({*commands, *LOOK_ALIKES})
+            for target in sorted(set(commands).union(*LOOK_ALIKES))
             if self._reachable(target) and sum(weights[number] for number in self._holders[target]) < enough
         ]
         self._period = max(int(1 / (floor * _MARGIN)), 1) if floor else 1

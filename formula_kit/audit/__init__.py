@@ -1,4 +1,4 @@
-"""Find the labels that don't show what their images show. Needs no model."""
+"""Find the labels that don't show what their images show. PyTorch is optional."""
 
 from formula_kit.audit.dataset import audit_dataset
 from formula_kit.audit.finding import Audit, Finding, ShiftedRows

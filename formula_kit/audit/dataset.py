@@ -22,6 +22,7 @@ def audit_dataset(
     out: str | Path | None = None,
     *,
     html: str | Path | None = None,
+    matcher: str | Path | None = "nano",
     workers: int | None = None,
     overwrite: bool = False,
 ) -> Audit:
@@ -32,11 +33,13 @@ def audit_dataset(
     """
     problems: list[Problem] = []
     title, job = f"Audit of {Path(data).name or data}", {"command": "audit", "data": out and fingerprint(data)}
+    if matcher != "nano":
+        job["matcher"] = str(matcher)
     if html:
         check_page(Path(html), overwrite, source_files(data))
     with ExitStack() as stack:
         cleaned = out and stack.enter_context(DatasetWriter(out, job, inputs=source_files(data), overwrite=overwrite))
-        audit = audit_samples(read_samples(data, problems), workers=workers)
+        audit = audit_samples(read_samples(data, problems), matcher=matcher, workers=workers)
         if cleaned:
             kept = [own for own in audit.findings if own.verified or not own.suspect]
             _write(

@@ -28,6 +28,8 @@ class Finding:
     style: Style | None = None
     """In which the label was compared."""
     differences: tuple[Difference, ...] = field(default=(), repr=False)
+    probability: float | None = None
+    """That the label is right, where pixels couldn't tell and the matcher was asked."""
 
     @property
     def id(self) -> str:
@@ -38,7 +40,7 @@ class Finding:
         return self.verdict == "suspect"
 
     def to_json(self) -> dict[str, Any]:
-        names = ("id", "suspect", "reason", "suggestion", "verified", "verdict", "cause")
+        names = ("id", "suspect", "reason", "suggestion", "verified", "verdict", "cause", "probability")
         return {name: getattr(self, name) for name in names}
 
 

@@ -36,9 +36,15 @@ def _cards(suspects: list[Finding]) -> Iterator[Card]:
             first=("Suggestion", finding.suggestion) if finding.suggestion else label,
             second=label if finding.suggestion else None,
             note=finding.reason,
-            tags=["verified" if finding.verified else "aligned"] if finding.suggestion else [],
+            tags=_tags(finding),
             display=bool(finding.style and finding.style.display),
         )
+
+
+def _tags(finding: Finding) -> list[str]:
+    if finding.probability is not None:
+        return ["matcher"]
+    return ["verified" if finding.verified else "aligned"] if finding.suggestion else []
 
 
 def _pictures(finding: Finding, label: Rendering, suggestion: Rendering) -> Iterator[Picture]:

@@ -1,9 +1,11 @@
 """Audit samples: compare each label with its image, and look for the right label where they differ."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from formula_kit.audit.evidence import Evidence, Mode, Question, gather
 from formula_kit.audit.finding import Audit, Cause, Finding, ShiftedRows
@@ -13,7 +15,11 @@ from formula_kit.decoding.checking import Checked
 from formula_kit.decoding.checking.judge import CLOSE
 from formula_kit.errors import FormulaKitError, Problem
 from formula_kit.latex import to_latex
+from formula_kit.match import matcher_on_demand
 from formula_kit.render import versions
+
+if TYPE_CHECKING:
+    from formula_kit.match.matcher import Matcher
 
 # Where fewer of a dataset's touched images than this fit any label, another program probably made them, and a
 # misfit alone says nothing.
@@ -39,10 +45,15 @@ def find_certainly_wrong(samples: Sequence[Sample], *, workers: int | None = Non
     }
 
 
-def audit_samples(samples: Iterable[Sample], *, workers: int | None = None) -> Audit:
-    """Say of each sample whether its label shows what its image shows, why not, and what it should be."""
+def audit_samples(
+    samples: Iterable[Sample], *, matcher: str | Path | None = "nano", workers: int | None = None
+) -> Audit:
+    """Say of each sample whether its label shows what its image shows, why not, and what it should be.
+
+    Where pixels can't tell, and PyTorch is installed, the matcher of the model `matcher` is asked.
+    """
     versions()  # Says how to install TeX before any image is read.
-    return _Auditor(list(samples), workers).audit()
+    return _Auditor(list(samples), workers).audit(matcher_on_demand(matcher))
 
 
 def _symbols_differ(checked: Checked) -> bool:
@@ -65,7 +76,7 @@ class _Auditor:
         self._offsets: dict[int, int] = {}
         """To the row whose label that answer is."""
 
-    def audit(self) -> Audit:
+    def audit(self, matcher: Callable[[], "Matcher | None"]) -> Audit:
         self._own = self._ask(dict.fromkeys(self._images, (0,)), "compare", "Comparing labels")
         self._turn_to_clean_images()
         misfits = [index for index, evidence in self._own.items() if evidence.checked and not evidence.checked.matches]
@@ -78,6 +89,7 @@ class _Auditor:
         unreadable = {index: own.unreadable for index, own in self._own.items() if own.unreadable}
         findings = {i: self._finding(i, is_trusted) for i in range(len(self._samples)) if i not in unreadable}
         findings |= self._conflicts(findings)
+        findings |= self._second_opinion(findings, matcher)
         problems = (Problem(self._samples[i].where or self._samples[i].id, reason) for i, reason in unreadable.items())
         return Audit(tuple(findings.values()), tuple(self._runs()), tuple(problems))
 
@@ -159,6 +171,23 @@ class _Auditor:
         if is_renderers and own.misfit >= CLOSE and _symbols_differ(own):
             return "symbols", reason
         return None, "no style fits the image" if own.style is None else "the label neither fits nor clearly differs"
+
+    def _second_opinion(
+        self, findings: Mapping[int, Finding], matcher: Callable[[], "Matcher | None"]
+    ) -> dict[int, Finding]:
+        """On the images that no answer was found to fit."""
+        unjudged = [
+            i for i in self._own if i in findings and findings[i].verdict == "unjudged" and i not in self._better
+        ]
+        if not unjudged or (loaded := matcher()) is None:
+            return {}
+        from formula_kit.audit.matching import SecondOpinion  # It imports PyTorch.
+
+        free = {i: label for i, label in self._labels.items() if i in findings and findings[i].verdict != "right"}
+        opinion = SecondOpinion(loaded, findings, free)
+        judged = opinion.judge(unjudged)
+        self._offsets |= opinion.offsets
+        return judged
 
     def _conflicts(self, findings: Mapping[int, Finding]) -> dict[int, Finding]:
         """Of two labels of one image that draw different symbols, one is wrong, even where pixels can't say which."""

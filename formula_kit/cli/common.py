@@ -26,6 +26,16 @@ def add_out(parser: argparse.ArgumentParser, metavar: str, what: str, *, require
     parser.add_argument("--overwrite", action="store_true", help="replace an earlier output")
 
 
+def add_matcher(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--matcher",
+        type=lambda name: None if name.lower() == "none" else name,
+        default="nano",
+        metavar="MODEL",
+        help="whose matcher judges the images that rendering can't: nano (default), RUN:STAGE, a folder, or none",
+    )
+
+
 def add_workers(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--workers", type=positive, metavar="N", help="cores to use (default: all)")
 

@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 from pydantic import ValidationError
 
-from formula_kit.cli.common import add_json, add_out, exit_status, positive, print_json, without_collecting
+from formula_kit.cli.common import add_json, add_matcher, add_out, exit_status, positive, print_json, without_collecting
 from formula_kit.dataset.fields import IMAGE_SUFFIXES
 from formula_kit.errors import FormulaKitError, Problem
 from formula_kit.model.shape import Precision
@@ -43,6 +43,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help=f"further answers to try when in doubt (default: {decoding.candidates})",
     )
+    add_matcher(parser)
     parser.add_argument("--seed", type=int, metavar="N", help=f"for whatever is sampled (default: {decoding.seed})")
     local = parser.add_argument_group("a local model")
     local.add_argument("--batch-size", type=positive, metavar="N", help="default: what the device's memory holds")
@@ -72,7 +73,7 @@ def models_from(args: argparse.Namespace) -> tuple[list[AnyModel], Decoding]:
     named = [{"model": name} for name in dict.fromkeys(args.model or ())] or [{}]
     try:
         models: list[AnyModel] = [(Endpoint if served else Checkpoint)(**name, **options) for name in named]
-        return models, Decoding(**_given(args, *Decoding.model_fields))
+        return models, Decoding(**_given(args, *Decoding.model_fields) | {"matcher": args.matcher})
     except ValidationError as error:
         first = error.errors()[0]
         raise FormulaKitError(f"{_flag(str(first['loc'][0]))}: {first['msg'].lower()}") from None

@@ -43,7 +43,7 @@ def _training(run: Path, exported: str) -> list[str]:
     rows = []
     for stage in read_summary(run).stages:
         how = ["", "", ""]
-        if settings := passes.get(stage.name):
+        if (settings := passes.get(stage.name)) and settings.kind != "matcher":  # That leaves the model as it is.
             method = f"LoRA, rank {settings.rank}" if settings.method == "lora" else "full"
             how = [" + ".join(settings.parts), method, f"{settings.learning_rate:g}"]
         name = f"**{stage.name}** (this model)" if stage.name == exported else stage.name

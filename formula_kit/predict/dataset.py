@@ -62,7 +62,8 @@ def predict_dataset(
             prints = " ".join(map(fingerprint, datasets))
             job = {"version": __version__, "data": prints, "model": predictor.identity()}
             # A smaller batch is the cure for a job that ran out of memory, so it may change on resuming.
-            output.start(job | settings.model_dump(exclude={"batch_size"}))
+            job |= settings.model_dump(exclude={"batch_size", "matcher"})
+            output.start(job | settings.model_dump(include={"matcher"}, exclude_defaults=True))
             parts = sorted((out / _PARTS).glob("[0-9]*.jsonl"))
             done = {kept.id: kept for part in parts for kept in _read(part) if kept.status != "unanswered"}
             if done:

@@ -12,7 +12,7 @@ from formula_kit.render import COMPETITION, PAPER, render
 Status = Literal["verified", "aligned", "doubtful", "invalid", "unchecked", "loop", "truncated", "failed", "unanswered"]
 
 _NO_ANSWER = ("failed", "unanswered")
-_NEARLY_SURE = 0.999  # Only a verified answer has a confidence of 1.
+NEARLY_SURE = 0.999  # Only a verified answer has a confidence of 1.
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Answer:
         """The confidence that the model alone gives it."""
         if self.status != "unchecked":
             return 0.0
-        return 0.5 if self.probability is None else min(self.probability, _NEARLY_SURE)
+        return 0.5 if self.probability is None else min(self.probability, NEARLY_SURE)
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,15 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from formula_kit.decoding.checking import Checked, InputImage, check_answers
+from formula_kit.decoding.checking import Alternatives, Checked, InputImage, check_answers
 from formula_kit.errors import FormulaKitError
 from formula_kit.images import ImageLike
 from formula_kit.latex import ParseError, parse
+from formula_kit.match import matcher_on_demand
 from formula_kit.predict.backend import Models, listed_models, open_backend
 from formula_kit.predict.inputs import Input, Samples, load_input, load_inputs, name_of, windows
-from formula_kit.predict.prediction import Answer, Prediction
+from formula_kit.predict.prediction import NEARLY_SURE, Answer, Prediction
+from formula_kit.predict.ranking import Undecided, is_undecided, rank
 from formula_kit.predict.settings import Decoding
 from formula_kit.predict.voting import by_commonest_picture
 from formula_kit.render import versions
@@ -27,6 +29,8 @@ _LEAST_PROBABILITY = 0.01
 class _Outcome(NamedTuple):
     answer: Answer
     checked: Checked | None = None
+    confidence: float | None = None
+    """The matcher's, where it was asked and could tell."""
 
 
 class Predictor:
@@ -45,6 +49,8 @@ class Predictor:
         self._compares = settings.mode == "checked" or len(models) > 1
         if self._compares:
             versions()  # Says how to install TeX before a model is loaded or an output is touched.
+
+        self._matcher = matcher_on_demand(settings.matcher if settings.mode == "checked" else None)
 
         @cache
         def sizes() -> list[tuple[int, int]]:
@@ -100,12 +106,14 @@ class Predictor:
         ]
 
     def _prediction(self, name: str, outcome: _Outcome) -> Prediction:
-        (answer, checked), how = outcome, (self.settings.mode, len(self._backends))
+        (answer, checked, matched), how = outcome, (self.settings.mode, len(self._backends))
         if checked is None:
             return Prediction(name, answer.latex, answer.status, answer.likelihood, answer.reason, *how)
         # A loop or a cut stays flagged, unless the search found its way to an answer that matches the image.
         status = checked.status if checked.matches or answer.status == "unchecked" else answer.status
         confidence = checked.confidence(0.0 if checked.edited else answer.likelihood)
+        if matched is not None and status == "doubtful":
+            confidence = min(matched, NEARLY_SURE)
         return Prediction(name, checked.latex, status, confidence, checked.error, *how)
 
     def _read(self, images: list[InputImage]) -> list[_Outcome]:
@@ -127,12 +135,13 @@ class Predictor:
 
     def _check(self, images: list[InputImage], answers: list[list[Answer]]) -> list[_Outcome]:
         backend, searches = self._backends[0], self.settings.mode == "checked"
+        further: dict[int, list[str]] = {}
 
         def alternatives(places: list[int]) -> list[list[str]]:
-            asked = [at for at in places if _has_likely_rivals(answers[at][0])]
+            asked = [at for at in places if at not in further and _has_likely_rivals(answers[at][0])]
             found = backend.alternatives([self._shown(images[at]) for at in asked], [answers[at][0] for at in asked])
-            by_place = dict(zip(asked, found, strict=True))
-            return [by_place.get(at, []) for at in places]
+            further.update(zip(asked, found, strict=True))
+            return [further.get(at, []) for at in places]
 
         offered = [[answer.latex for answer in own] for own in answers]
         more = alternatives if searches and self.settings.candidates else None
@@ -145,7 +154,29 @@ class Predictor:
             for at, answer, result in zip(invalid, retried, rechecked, strict=True):
                 if result.matches or (result.status != "invalid" and not _needs_packages(results[at].latex)):
                     outcomes[at] = _Outcome(answer, result)
-        return outcomes
+        rivals = [own + further.get(at, []) for at, own in enumerate(offered)]
+        return self._ranked(images, outcomes, rivals, more)
+
+    def _ranked(
+        self, images: list[InputImage], outcomes: list[_Outcome], rivals: list[list[str]], more: Alternatives | None
+    ) -> list[_Outcome]:
+        cases = {
+            at: Undecided(images[at], checked, 0.0 if checked.edited else answer.likelihood, rivals[at])
+            for at, (answer, checked, _) in enumerate(outcomes)
+            if checked and is_undecided(checked)
+        }
+        if not cases or (matcher := self._matcher()) is None:
+            return outcomes
+        from formula_kit.predict.local import LocalBackend  # It imports PyTorch.
+
+        if self.identity() == LocalBackend(matcher.model, self.settings).identity():
+            cases = {at: case._replace(is_matchers=True) for at, case in cases.items()}
+        places, ranked = list(cases), list(outcomes)
+        among = None if more is None else lambda numbers: more([places[number] for number in numbers])
+        for at, (checked, confidence) in zip(places, rank(matcher, list(cases.values()), among), strict=True):
+            answer = outcomes[at].answer if checked is cases[at].checked else Answer(checked.latex)
+            ranked[at] = _Outcome(answer, checked, confidence)
+        return ranked
 
 
 def _has_likely_rivals(answer: Answer) -> bool:

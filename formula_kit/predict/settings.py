@@ -22,6 +22,8 @@ class Decoding(Settings):
     """The most images at a time. By default, and at most, as many as the device's memory holds."""
     candidates: NonNegativeInt = 4
     """Further answers to ask for where the check leaves doubt: beams of a local model, or samples of a server."""
+    matcher: str | None = "nano"
+    """The model whose matcher ranks answers in `checked` mode, where rendering can't. It needs PyTorch."""
     seed: NonNegativeInt = 0
     """For whatever is sampled."""
 

@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
+from formula_kit.match.matcher import new_network
 from formula_kit.model.hardware import pick_device
 from formula_kit.model.precision import pick_dtype
 from formula_kit.recipe.schema import AnyPass
 from formula_kit.rl.grpo.cost import grpo_cost
 from formula_kit.rl.grpo.settings import Grpo
 from formula_kit.train.cost import DECODING_STEP_SECONDS, Cost, Lengths, NetworkSize, supervised_cost
+from formula_kit.train.matcher.settings import Matching
 from formula_kit.train.memory import training_memory
 from formula_kit.train.settings import Runtime
 
@@ -59,7 +61,12 @@ class Workload:
     def step_cost(self, runtime: Runtime, dtype: torch.dtype, memory: int | None) -> Cost:
         if isinstance(self.settings, Grpo):
             return grpo_cost(self.network, self.settings, runtime, self.lengths, dtype=dtype, memory=memory)
-        return supervised_cost(self.network, self.settings, runtime, self.lengths, dtype=dtype, memory=memory)
+        cost = supervised_cost(self.network, self.settings, runtime, self.lengths, dtype=dtype, memory=memory)
+        if isinstance(self.settings, Matching):  # It takes less of the rest than tuning the model would.
+            with torch.device("meta"):
+                matcher = new_network(self.network, cross_attention=self.settings.cross_attention)
+            return replace(cost, trainable_parameters=sum(weight.numel() for weight in matcher.parameters()))
+        return cost
 
     def reading_seconds(self, dtype: torch.dtype, flops_a_second: float) -> float:
         size, request, answer = (

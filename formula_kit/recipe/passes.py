@@ -9,6 +9,8 @@ from formula_kit.rl.grpo.settings import Grpo
 from formula_kit.rl.self_training.settings import SelfTraining
 from formula_kit.rl.self_training.training import self_training_pass
 from formula_kit.train.job import Job
+from formula_kit.train.matcher import training as matcher
+from formula_kit.train.matcher.settings import Matching
 from formula_kit.train.settings import Pass
 from formula_kit.train.swift import driver as swift
 
@@ -33,6 +35,8 @@ def check_model(recipe: Recipe, model: Model) -> None:
             from formula_kit.rl.grpo import trainer
 
             trainer.check_model(model, settings)
+        elif isinstance(settings, Matching):
+            matcher.check_model(model, settings)
 
 
 def run_pass(job: Job, settings: AnyPass, supervised: Callable[[Job, Pass], None]) -> None:
@@ -42,5 +46,7 @@ def run_pass(job: Job, settings: AnyPass, supervised: Callable[[Job, Pass], None
         grpo_pass(job, settings)
     elif isinstance(settings, SelfTraining):
         self_training_pass(job, settings, supervised)
+    elif isinstance(settings, Matching):
+        matcher.matcher_pass(job, settings)
     else:
         supervised(job, settings)

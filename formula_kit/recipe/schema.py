@@ -21,6 +21,7 @@ from formula_kit.render.style import Style
 from formula_kit.rl.grpo.settings import Grpo
 from formula_kit.rl.self_training.settings import SelfTraining
 from formula_kit.settings import Name, Settings
+from formula_kit.train.matcher.settings import Matching
 from formula_kit.train.settings import DEGRADATION_KEYS, Pass, Runtime, Share, kind_of
 from formula_kit.train.swift.options import refuse_unsupported
 
@@ -29,9 +30,12 @@ BASE = "base"
 SCRATCH = "scratch"
 """The `model` that is built from the recipe's `shape`."""
 VALIDATION = "validation"
-KINDS = ("supervised", "grpo", "self-training")
+KINDS = ("supervised", "grpo", "self-training", "matcher")
 AnyPass = Annotated[
-    Annotated[Pass, Tag("supervised")] | Annotated[Grpo, Tag("grpo")] | Annotated[SelfTraining, Tag("self-training")],
+    Annotated[Pass, Tag("supervised")]
+    | Annotated[Grpo, Tag("grpo")]
+    | Annotated[SelfTraining, Tag("self-training")]
+    | Annotated[Matching, Tag("matcher")],
     Discriminator(kind_of, custom_error_type="kind", custom_error_message=f"kind must be one of {', '.join(KINDS)}"),
 ]
 
@@ -189,7 +193,7 @@ class Recipe(Settings):
     @model_validator(mode="after")
     def _check_backend(self) -> "Recipe":
         for settings in self.passes:
-            if self.backend == "swift" and isinstance(settings, Pass):
+            if self.backend == "swift" and isinstance(settings, Pass) and not isinstance(settings, Matching):
                 refuse_unsupported(settings, self.runtime)
         return self
 

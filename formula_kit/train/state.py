@@ -24,7 +24,8 @@ class TrainingState:
         self.step, self.steps = 0, settings.step_count(len(job.samples))
         self.weights = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
         self._vision = [weight for name, weight in self.weights.items() if part_of(name) == "vision"]
-        self.optimizers = _optimizers(network, list(self.weights.values()), settings)
+        tables = [network.get_input_embeddings().weight, network.get_output_embeddings().weight]
+        self.optimizers = new_optimizers(list(self.weights.values()), tables, settings)
         self._scale, self._saved_at = LossScale(job.dtype), time.monotonic()
         if (job.scratch / STATE_FILE).exists():
             self._restore()
@@ -99,12 +100,13 @@ class TrainingState:
             optimizer.load_state_dict(state)
 
 
-def _optimizers(network: Any, weights: list[torch.nn.Parameter], settings: Pass) -> list[torch.optim.Optimizer]:
-    # Muon orthogonalises the updates of hidden matrices. Embeddings, the head and vectors stay with AdamW.
-    tables = {id(network.get_input_embeddings().weight), id(network.get_output_embeddings().weight)}
+def new_optimizers(
+    weights: list[torch.nn.Parameter], tables: list[torch.Tensor], settings: Pass
+) -> list[torch.optim.Optimizer]:
+    """Muon orthogonalises the updates of hidden matrices. Vectors and `tables`, the embeddings and head, use AdamW."""
     hidden, decayed, vectors = (list[torch.nn.Parameter]() for _ in range(3))
     for weight in weights:
-        if settings.optimizer == "muon" and weight.ndim == 2 and id(weight) not in tables:
+        if settings.optimizer == "muon" and weight.ndim == 2 and all(weight is not table for table in tables):
             hidden.append(weight)
         else:
             (decayed if weight.ndim > 1 else vectors).append(weight)

@@ -88,8 +88,9 @@ def test_a_run_of_shifted_labels_is_found(kind, offset, request):
 
 
 def test_an_image_that_no_style_fits_is_unjudged_unless_its_copy_has_another_label(scribble):
+    unread = "no style fits the image, and the matcher can't read it"
     alone = audit_samples([Sample("a", "x+y", scribble), Sample("b", r"x \, + y", scribble)])
-    assert [(own.verdict, own.reason) for own in alone.findings] == [("unjudged", "no style fits the image")] * 2
+    assert [(own.verdict, own.reason) for own in alone.findings] == [("unjudged", unread)] * 2
     both = audit_samples([Sample("a", "x+y", scribble), Sample("b", "x-y", scribble)])
     assert [own.reason for own in both.suspects] == [f"{other} has the same image and another label" for other in "ba"]
 

@@ -115,7 +115,7 @@ def test_a_spent_seed_is_refused_rather_than_looped_on():
 def test_a_floor_lifts_every_rare_command_and_look_alike():
     seed = [*SEED[:40], r"\aleph_0 < \widehat{AB}"]
     shown = [targets_in(text) for text in take(FormulaSampler(seed, floor=0.005), 1000)]
-    for target in {*LOOK_ALIKES, *profile_formulas(seed).commands}:
+    for target in set(profile_formulas(seed).commands).union(*LOOK_ALIKES):
         assert sum(target in targets for targets in shown) >= 5, target
 
 

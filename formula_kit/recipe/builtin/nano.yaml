@@ -35,6 +35,13 @@ data:
   table-short: {generate: {count: 14000, table: 0.45, max_symbols: 20}}
   table-varied: {generate: {count: 26000, table: 0.7, max_symbols: 40, style: varied}}
   plain-short: {generate: {count: 30000, table: 0, max_symbols: 20, floor: 0.002}}
+  spaced:
+    generate:
+      count: 30000
+      like: real
+      focus: {  # Half of its errors on real formulas are in these.
+        '\,': 2, '\;': 3, '\ ': 3, '\!': 2, \quad: 2, \qquad: 2, \left: 1, \Big: 1, \mathbf: 1, \mathrm: 1,
+      }
 validation: {path: validation.txt}
 degradation: {clean_share: 0.4, composite_share: 0.3}
 passes:
@@ -111,5 +118,16 @@ passes:
     degrade: {clean_share: 0.7, composite_share: 0.1}
     learning_rate: 4.0e-4
     warmup: 0.03
+    decay: 1
+  - <<: *papers
+    name: spaces
+    data: [real, real, real, spaced, spaced, plain-short, plain-short, table-short, table, table-varied, like-varied,
+      more-like-real]
+    steps: 5400
+    batch_size: 48
+    sort_window: 48
+    degrade: {clean_share: 0.7, composite_share: 0.1}
+    learning_rate: 9.0e-4
+    warmup: 0.01
     decay: 1
 runtime: {precision: bfloat16, compile: true}

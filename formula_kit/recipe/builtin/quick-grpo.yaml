@@ -1,11 +1,12 @@
-# GRPO in miniature. The bundled model meets a school's worksheets, badly scanned: it knows every symbol, so it is often
-# right, but it guesses as if it were reading research papers.
+# GRPO in miniature. The bundled model meets screenshots of a school's worksheets, in smaller type than it has ever
+# seen. It knows every symbol, so it is often right, but it guesses as if it were reading research papers.
 model: nano
 data:
   worksheets:
     generate:
       count: 6000
       max_symbols: 16
+      style: paper,sans,72dpi
       like:  # Model-written.
         - '3x+5=2x-7'
         - '4(x-2)=3x+10'
@@ -30,7 +31,6 @@ data:
         - 'x^3-8y=0'
         - 'b=6a^2-40'
 holdout: 0.05
-degradation: {operations: 3, magnitude: 0.8, clean_share: 0}
 passes:
   - name: grpo
     kind: grpo

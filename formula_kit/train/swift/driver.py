@@ -26,6 +26,7 @@ from formula_kit.progress import progress
 from formula_kit.train.cost import NetworkSize, supervised_footprint
 from formula_kit.train.job import Job, derive_seed, refuse_divergence
 from formula_kit.train.log import RunLog
+from formula_kit.train.matcher.settings import Matching
 from formula_kit.train.memory import MemoryPlan, longest_sample
 from formula_kit.train.saving import copy_adapter, save_checkpoint
 from formula_kit.train.settings import Pass, Runtime, Tuning
@@ -42,7 +43,7 @@ def check_setup(passes: Iterable[Tuning], runtime: Runtime) -> None:
     if runtime.precision == "float16" and device.type != "cuda":
         raise FormulaKitError("the swift back end computes in float16 only on a CUDA GPU; use `backend: native`")
     for settings in passes:
-        if isinstance(settings, Pass):
+        if isinstance(settings, Pass) and not isinstance(settings, Matching):
             processes = options.process_count(settings)
             if device.type == "cuda":
                 _gpus(device, processes)

@@ -1,0 +1,1 @@
+"""Train a matcher on a frozen model."""
