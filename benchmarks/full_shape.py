@@ -17,6 +17,7 @@ import psutil
 
 from benchmarks.full_model import full_model
 from formula_kit.data_gen import generate_dataset
+from formula_kit.doctor.rehearsal import WITH_GRPO
 from formula_kit.export import export_model
 from formula_kit.predict import Decoding, predict_dataset
 from formula_kit.recipe import load_recipe
@@ -66,7 +67,7 @@ def main() -> None:
             "passes.grpo.max_new_tokens": 4,
             "runtime.precision": "bfloat16",
         }
-        recipe = load_recipe("internvl3.5-1b", [f"{key}={value}" for key, value in changes.items()])
+        recipe = load_recipe("internvl3.5-1b", [WITH_GRPO, *(f"{key}={value}" for key, value in changes.items())])
         plan, train = plan_recipe(recipe), BACKENDS["native"]
         estimates = {step.name: f"{step.memory_bytes / 1e9:.1f}" for step in plan.passes}
 

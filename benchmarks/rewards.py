@@ -53,6 +53,7 @@ def compare(repeats: int) -> None:
 def full_shape_step(model: Path) -> None:
     from benchmarks.full_model import full_model
     from formula_kit.dataset import Sample
+    from formula_kit.doctor.rehearsal import WITH_GRPO
     from formula_kit.recipe import load_recipe
     from formula_kit.render import render_batch
     from formula_kit.rl.grpo.training import grpo_pass
@@ -61,7 +62,7 @@ def full_shape_step(model: Path) -> None:
 
     small = {"steps": 1, "batch_size": 1, "group_size": 2, "candidates": 1, "max_new_tokens": 4}
     changes = [f"passes.grpo.{key}={value}" for key, value in small.items()]
-    recipe = load_recipe("internvl3.5-1b", [*changes, "runtime.precision=bfloat16"])
+    recipe = load_recipe("internvl3.5-1b", [WITH_GRPO, *changes, "runtime.precision=bfloat16"])
     samples = [Sample("one", "x=1", render_batch(["x=1"])[0].png)]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

@@ -38,6 +38,8 @@ from formula_kit.train.loop import train_pass
 from formula_kit.train.settings import Pass, Tuning
 
 RECIPE = "internvl3.5-1b"
+WITH_GRPO = "passes.grpo={kind: grpo, learning_rate: 2.0e-5, steps: 200, batch_size: 8}"
+"""The pass that the recipe leaves off."""
 FULL_SHAPE = Shape(
     tile=448,
     patch=14,
@@ -115,7 +117,7 @@ class _Rehearsal:
     """Each stage starts from the last checkpoint that was written."""
 
     def __init__(self, folder: Path, shape: Shape, device: torch.device, images: int, label_tokens: int) -> None:
-        self._folder, self._device, self._recipe = folder, device, load_recipe(RECIPE)
+        self._folder, self._device, self._recipe = folder, device, load_recipe(RECIPE, [WITH_GRPO])
         self._runtime = self._recipe.runtime.model_copy(update={"device": str(device)})
         # The tokenizer gives each digit a token, and the last token of a label is its end.
         self._samples = [Sample(str(n), "7" * (label_tokens - 1), folder / f"{n}.png") for n in range(images)]

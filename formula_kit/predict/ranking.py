@@ -68,11 +68,14 @@ def _best(case: Undecided, fits: Mapping[str, Fit]) -> str:
     own, symbols = case.checked.latex, symbols_of(case.checked.latex)
     if not _is_open(case, fits[own]):
         return own
-    # Among its own model's answers, that model's likelihood in the second view ranks better than the score alone.
-    merits = {latex: _log_odds(fit.confidence) + case.is_matchers * fit.log_likelihood for latex, fit in fits.items()}
-    merits[own] += max(0, _log_odds(case.likelihood))
+    # Between near misses, the likelihood ranks better than the matcher's score alone.
+    merits = {latex: _log_odds(fit.confidence) + fit.log_likelihood for latex, fit in fits.items()}
     rivals = (a for a, fit in fits.items() if fit.resembles and fit.confidence > _LIKELY and symbols_of(a) != symbols)
-    return max([own, *rivals], key=merits.__getitem__)
+    rival = max(rivals, key=merits.__getitem__, default=own)
+    # It is also sure of what the matcher's model misreads, so it has no say against another model.
+    lead = _log_odds(fits[rival].confidence) - _log_odds(fits[own].confidence)
+    lead = merits[rival] - merits[own] if case.is_matchers else lead
+    return rival if lead > max(0, _log_odds(case.likelihood)) else own
 
 
 def _is_open(case: Undecided, fit: Fit) -> bool:

@@ -14,6 +14,7 @@ from transformers import InternVLVisionModel
 
 from formula_kit.augment import Degradation
 from formula_kit.dataset import Sample, read_samples, write_samples
+from formula_kit.doctor.rehearsal import WITH_GRPO
 from formula_kit.errors import FormulaKitError
 from formula_kit.model import cpu
 from formula_kit.model.model import Model, load_model
@@ -239,9 +240,9 @@ def test_without_trl_supervised_passes_load_and_grpo_names_its_extra(short_formu
     assert 'pip install ".[rl]"' in done.stderr
 
 
-@pytest.mark.parametrize("name", ["quick-grpo", "internvl3.5-1b"])
-def test_the_built_in_recipes_end_with_grpo_and_can_be_saved(name, tmp_path):
-    recipe = load_recipe(name)
+@pytest.mark.parametrize(("name", "changes"), [("quick-grpo", []), ("internvl3.5-1b", [WITH_GRPO])])
+def test_a_recipe_that_ends_with_grpo_can_be_saved(name, changes, tmp_path):
+    recipe = load_recipe(name, changes)
     (tmp_path / "saved.yaml").write_text(dump_recipe(recipe))
     assert load_recipe(tmp_path / "saved.yaml") == recipe
     assert isinstance(recipe.passes[-1], Grpo)
