@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain, count, filterfalse, islice
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any
 
@@ -112,9 +112,7 @@ class Matcher:
         probabilities, limit = network.probabilities(pair_scores(faults)).tolist(), float(network.most_entropy)
 
         def fit(row: int, latex: str, text: str) -> Fit:
-            familiar = len(fed[row].tokens) < MAX_TOKENS and self.known.issuperset(
-                filterfalse(is_unseen, tokenize(text))
-            )
+            familiar = len(fed[row].tokens) < MAX_TOKENS and all(map(is_unseen, set(tokenize(text)) - self.known))
             resembles = familiar and alike[row] and fed[row].entropy <= limit
             (probability, confidence), worst = probabilities[row], self._worst(latex, text, faults[row])
             return Fit(probability, confidence, fed[row].log_likelihood, resembles, familiar, worst)
