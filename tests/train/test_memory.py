@@ -6,7 +6,7 @@ import torch
 import yaml
 
 from benchmarks.step_counts import count_step
-from formula_kit.doctor.rehearsal import FULL_SHAPE, RECIPE
+from formula_kit.doctor.rehearsal import FULL_SHAPE, RECIPE, WITH_GRPO
 from formula_kit.errors import FormulaKitError
 from formula_kit.model.scratch import create_model, fit_tokenizer
 from formula_kit.recipe import load_recipe
@@ -27,7 +27,7 @@ def full_network():
 
 
 def test_the_recipe_fits_24_gb_and_its_supervised_passes_16(full_network):
-    recipe = load_recipe(RECIPE)
+    recipe = load_recipe(RECIPE, [WITH_GRPO])
     for settings in recipe.passes:
         cost, card = (grpo_cost, 23e9) if isinstance(settings, Grpo) else (supervised_cost, 15e9)
         found = cost(full_network, settings, recipe.runtime, LONGEST, dtype=torch.bfloat16, memory=card)
