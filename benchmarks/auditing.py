@@ -7,7 +7,6 @@ clean image is withheld. The formulas are the held-out ones, unless `--first-lin
 """
 
 import argparse
-import io
 import random
 import string
 from collections import Counter
@@ -16,9 +15,8 @@ from dataclasses import replace
 
 from benchmarks.matcher import mathtext_images
 from benchmarks.tables import header, row
-from benchmarks.workload import SHARED, cpu_clock, held_out_arxiv, real_images
+from benchmarks.workload import SHARED, cpu_clock, degraded, held_out_arxiv, real_images
 from formula_kit.audit import audit_samples
-from formula_kit.augment import Degradation, degrade
 from formula_kit.dataset import Sample
 from formula_kit.eval import score
 from formula_kit.latex import ParseError, to_latex
@@ -71,12 +69,6 @@ def changed_labels(chosen: Sequence[Sample], rng: random.Random, style: Style = 
     }
 
 
-def degraded(sample: Sample, seed: int) -> Sample:
-    file = io.BytesIO()
-    degrade(sample.image, Degradation(clean_share=0), seed).image.save(file, "PNG", compress_level=1)
-    return replace(sample, image=file.getvalue())
-
-
 def share(part: int, whole: int) -> str:
     return f"{part / whole:.1%} ({part} of {whole})"
 
@@ -120,7 +112,7 @@ def main() -> None:
     wrong = changed_labels(rng.sample(originals, len(originals) // 4), rng, COMPETITION)
     clean = [replace(sample, latex=wrong.get(sample.id, sample.latex)) for sample in originals]
     header("Images", "Way", "Found", "False alarms", "Unjudged", "Right suggestions", "Samples a CPU second", words=2)
-    scans = [degraded(own, n) for n, own in enumerate(clean)]
+    scans = [replace(own, image=degraded(own.image, n)) for n, own in enumerate(clean)]
     for kind, samples, matcher in (("clean", clean, None), ("degraded", scans, None), ("degraded", scans, "nano")):
         start = cpu_clock()
         audit = audit_samples(samples, matcher=matcher, workers=1)

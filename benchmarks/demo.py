@@ -1,21 +1,14 @@
 """How long the demo takes to answer, beside running `predict` for each image."""
 
 import argparse
-import io
 import time
 from statistics import median
 
 import httpx
 
 from benchmarks.tables import header, row
-from benchmarks.workload import SHARED, cpu_clock, generated, measure
-from formula_kit.augment import Degradation, degrade
+from benchmarks.workload import SHARED, cpu_clock, degraded, generated, measure
 from formula_kit.demo import open_demo
-
-
-def degraded(png: bytes, seed: int) -> bytes:
-    degrade(png, Degradation(clean_share=0), seed).image.save(file := io.BytesIO(), "PNG")
-    return file.getvalue()
 
 
 def time_image(client: httpx.Client, content: bytes) -> tuple[float, float, float]:

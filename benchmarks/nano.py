@@ -5,28 +5,17 @@ when every symbol is (ExpRate@CDM). Every degraded image has two operations.
 """
 
 import argparse
-import io
 from collections.abc import Sequence
 from dataclasses import replace
 
 from benchmarks.tables import header, row
-from benchmarks.workload import SHARED, cpu_clock, generated, held_out_arxiv, real_images
-from formula_kit.augment import Degradation, degrade
+from benchmarks.workload import SHARED, cpu_clock, degraded, generated, held_out_arxiv, real_images
 from formula_kit.dataset import Sample, read_samples
 from formula_kit.eval import ScoreSettings, score
 from formula_kit.model.model import Model, load_model
 from formula_kit.predict import Decoding, predict_samples
 
 SEED = 9001
-
-
-def degraded(samples: Sequence[Sample]) -> list[Sample]:
-    copies = []
-    for number, sample in enumerate(samples):
-        file = io.BytesIO()
-        degrade(sample.image, Degradation(clean_share=0), (SEED, number)).image.save(file, "PNG", compress_level=1)
-        copies.append(replace(sample, image=file.getvalue(), clean=sample.image))
-    return copies
 
 
 def read(model: Model, samples: Sequence[Sample], mode: str, *, by_symbols: bool) -> tuple[str, float, str]:
@@ -49,7 +38,9 @@ def main() -> None:
     short = generated(args.count, SEED, 20, table=0)
     rendered = {
         "arXiv formulas in the competition's rendering": arxiv,
-        "The same, degraded": degraded(arxiv),
+        "The same, degraded": [
+            replace(s, image=degraded(s.image, (SEED, n)), clean=s.image) for n, s in enumerate(arxiv)
+        ],
         "The organisers' samples": list(read_samples(SHARED / "organisers")),
         "Generated from the built-in seed, up to 20 symbols": short,
     }

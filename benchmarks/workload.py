@@ -1,5 +1,6 @@
 """Inputs and clocks that several benchmarks share."""
 
+import io
 import random
 import re
 import resource
@@ -10,8 +11,10 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from formula_kit.augment import Degradation, degrade
 from formula_kit.data_gen import FormulaSampler
 from formula_kit.dataset import Sample, read_samples
+from formula_kit.dataset.sample import ImageSource
 from formula_kit.latex import to_latex
 from formula_kit.render import render
 
@@ -48,6 +51,12 @@ def held_out_arxiv(count: int = HELD_OUT) -> list[Sample]:
     labels = [to_latex(line) for line in lines[: min(count, HELD_OUT)]]
     pairs = enumerate(zip(labels, render(labels), strict=True))
     return [Sample(f"arxiv{number}", label, made.png) for number, (label, made) in pairs if made.compiles]
+
+
+def degraded(image: ImageSource, seed: int | tuple[int, ...]) -> bytes:
+    """A PNG of the image after two operations at the default strength."""
+    degrade(image, Degradation(clean_share=0), seed).image.save(file := io.BytesIO(), "PNG", compress_level=1)
+    return file.getvalue()
 
 
 def real_images() -> dict[str, list[Sample]]:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -54,9 +54,7 @@ class TrainingState:
             self._clear_gradients()
         refuse_divergence(job, settings.name, self.step + 1, loss, norm)
         rate = settings.rate_at(self.step, self.steps)
-        for optimizer in self.optimizers:
-            for group in optimizer.param_groups:
-                group["lr"] = rate
+        set_rate(self.optimizers, rate)
         return {"loss": loss, "learning_rate": rate, "grad_norm": norm}
 
     def update(self) -> None:
@@ -98,6 +96,12 @@ class TrainingState:
                 weight.copy_(saved["weights"][name])
         for optimizer, state in zip(self.optimizers, saved["optimizers"], strict=True):
             optimizer.load_state_dict(state)
+
+
+def set_rate(optimizers: Iterable[torch.optim.Optimizer], rate: float) -> None:
+    for optimizer in optimizers:
+        for group in optimizer.param_groups:
+            group["lr"] = rate
 
 
 def new_optimizers(

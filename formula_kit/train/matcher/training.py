@@ -22,7 +22,7 @@ from formula_kit.train.job import Job, derive_seed, refuse_divergence
 from formula_kit.train.matcher.cases import OWN_ANSWER, Case, gather_cases
 from formula_kit.train.matcher.losses import matcher_losses
 from formula_kit.train.matcher.settings import Matching
-from formula_kit.train.state import new_optimizers
+from formula_kit.train.state import new_optimizers, set_rate
 
 MAX_PARAMETERS = 20_000_000
 """Of the model, whose hidden states are kept: 130 kB a sample for `nano`, and 7 MB for InternVL3.5-1B."""
@@ -83,9 +83,8 @@ def fit_matcher(model: Model, cases: Sequence[Case], job: Job, settings: Matchin
             figures = {name: value.item() for name, value in {"loss": loss, **losses, "grad_norm": norm}.items()}
             refuse_divergence(job, settings.name, step + 1, *figures.values())
             rate = settings.rate_at(step, steps)
+            set_rate(optimizers, rate)
             for optimizer in optimizers:
-                for group in optimizer.param_groups:
-                    group["lr"] = rate
                 optimizer.step()
                 optimizer.zero_grad()
             job.log.add(settings.name, step + 1, **figures, learning_rate=rate)
