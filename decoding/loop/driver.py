@@ -13,7 +13,7 @@ from formula_kit.decoding.loop.shared_cache import SharedCache, shares_prompts
 from formula_kit.decoding.loop.stock_cache import StockCache
 from formula_kit.decoding.transfer import upload
 from formula_kit.errors import FormulaKitError
-from formula_kit.model.cpu import using_onednn
+from formula_kit.model.cpu import reading_fast
 from formula_kit.model.hardware import without_cudnn_attention
 
 
@@ -102,7 +102,7 @@ def decode(
     running: list[Reply] = []
     logits: list[Tensor] = []
     finished: defaultdict[int, list[Reply]] = defaultdict(list)
-    with _evaluating(network), using_onednn(network), without_cudnn_attention():
+    with _evaluating(network), reading_fast(network), without_cudnn_attention():
         while running or batch:
             while batch and (not running or cache.has_room(len(batch.numbers))):
                 logits.append(cache.prefill(batch.inputs))

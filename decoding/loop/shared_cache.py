@@ -1,7 +1,6 @@
 """A KV cache in which all the replies to a prompt share its keys and values."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -10,7 +9,7 @@ from transformers import AttentionInterface
 
 from formula_kit.decoding.loop.stock_cache import cache_in
 from formula_kit.decoding.transfer import placed, upload
-from formula_kit.model.attention import MASK_ALIGNMENT, aligned
+from formula_kit.model.attention import MASK_ALIGNMENT, aligned, attending_with
 
 # Their positions have one axis, and their attention is a plain softmax over all earlier tokens.
 _SHARING_MODELS = ("internvl", "idefics3")
@@ -97,7 +96,7 @@ class SharedCache:
         seen = self._visible[:, :span].index_select(0, self._grid).view(len(before), 1, lanes, span)
         seen = seen.repeat_interleave(self._group, 2)
         self._mask = torch.zeros_like(seen, dtype=self._stores[0].dtype).masked_fill_(~seen, -torch.inf)
-        with _shared_attention(self._network):
+        with attending_with(self._network.get_decoder(), _ATTENTION):
             output = self._network(
                 input_ids=tokens[:, None], position_ids=position_ids[:, None], use_cache=False, shared_cache=self
             )
@@ -135,16 +134,6 @@ class SharedCache:
             for layer, store in enumerate(self._stores):
                 self._stores[layer] = torch.nn.functional.pad(store, (0, 0, 0, more))
             self._visible = torch.nn.functional.pad(self._visible, (0, more))
-
-
-@contextmanager
-def _shared_attention(network: Any) -> Iterator[None]:
-    config = network.get_decoder().config
-    before, config._attn_implementation = config._attn_implementation, _ATTENTION
-    try:
-        yield
-    finally:
-        config._attn_implementation = before
 
 
 def _attend(

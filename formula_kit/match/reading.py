@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import DynamicCache
 
 from formula_kit.decoding.loop.stock_cache import cache_in
-from formula_kit.model.cpu import using_onednn
+from formula_kit.model.cpu import reading_fast
 from formula_kit.model.model import Model
 from formula_kit.parallel import batched
 
@@ -65,7 +65,7 @@ def read(model: Model, images: Sequence[Image.Image], formulas: Sequence[Sequenc
     for number in sorted(range(len(images)), key=lambda n: max(map(len, formulas[n]), default=0)):
         by_length[model.request_length(images[number].size)].append(number)
     found: dict[int, Reading] = {}
-    with using_onednn(model.network):
+    with reading_fast(model.network):
         for group in (group for numbers in by_length.values() for group in batched(numbers, _IMAGES_AT_ONCE)):
             readings = _read_together(model, [images[n] for n in group], [formulas[n] for n in group])
             found.update(zip(group, readings, strict=True))

@@ -4,7 +4,8 @@ transformers inspects the positions to choose a mask, which makes the host wait 
 implementation that registers none, and hands over a mask of four axes as it was given.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -39,9 +40,25 @@ def use_attention(tower: Any, kernel: Kernel = fused_attention) -> None:
 
     A mask of rows × 1 × n × tokens covers the last n queries only, so that the others can skip half of their scores.
     """
+    tower.set_attn_implementation(registered(kernel))
+
+
+def registered(kernel: Kernel) -> str:
+    """The name by which transformers knows it."""
     name = f"formula_kit_{kernel.__name__}"
     AttentionInterface.register(name, partial(_attend, kernel))
-    tower.set_attn_implementation(name)
+    return name
+
+
+@contextmanager
+def attending_with(tower: Any, name: str) -> Iterator[None]:
+    """Swap a tower's attention for a while, without the checks of `set_attn_implementation`, which walk its layers."""
+    config = tower.config
+    before, config._attn_implementation = config._attn_implementation, name
+    try:
+        yield
+    finally:
+        config._attn_implementation = before
 
 
 def _attend(

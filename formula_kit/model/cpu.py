@@ -1,7 +1,7 @@
 """Everything that makes a network faster on a CPU only. On any other device, none of it applies."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -9,13 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from formula_kit.model.attention import Kernel, fused_attention
+from formula_kit.model.attention import Kernel, attending_with, fused_attention, registered
 from formula_kit.parallel import core_count
 
 # oneDNN spends a millisecond on preparing each new shape, which fewer multiplications than this don't earn back.
 _LARGE_MATMUL = 3 * 10**7
 _LONG = 1100  # Tokens. Beyond this, the scores that the backward pass keeps would take gigabytes.
 _CACHED = 2**23  # More scores than this leave the CPU's cache, so they are made a head at a time.
+_UNMASKED_TOWERS = {"internvl": "vision_tower", "idefics3": "vision_model"}  # Their tiles are stretched, never padded.
 _BANDED = 256  # Tokens. From here on, skipping a third of the causal scores repays the extra calls.
 
 
@@ -27,6 +28,16 @@ def loader_threads(device: torch.device, processes: int) -> int:
 def attention_kernel(device: torch.device, dtype: torch.dtype) -> Kernel:
     """In bfloat16 on a CPU, PyTorch's fused kernel takes two to three times as long as plain matmuls."""
     return matmul_attention if device.type == "cpu" and dtype == torch.bfloat16 else fused_attention
+
+
+def slow_vision_tower(network: Any, dtype: torch.dtype) -> Any:
+    """The network's vision tower, if `matmul_attention` suits it and is faster than its own. Otherwise None."""
+    name = _UNMASKED_TOWERS.get(network.config.model_type)
+    return (
+        getattr(network.base_model, name)
+        if name and attention_kernel(network.device, dtype) is matmul_attention
+        else None
+    )
 
 
 def matmul_attention(
@@ -74,14 +85,15 @@ def use_onednn(network: Any, dtype: torch.dtype) -> list[Any]:
 
 
 @contextmanager
-def using_onednn(network: Any) -> Iterator[None]:
-    """`use_onednn` for a while, on a network that belongs to the caller. oneDNN's operator ignores autocast."""
-    layers = [] if torch.is_autocast_enabled("cpu") else use_onednn(network, network.dtype)
-    try:
+def reading_fast(network: Any) -> Iterator[None]:
+    """The fastest matmuls and vision attention for a while, on a network that belongs to the caller."""
+    with ExitStack() as undo:
+        if not torch.is_autocast_enabled("cpu"):  # oneDNN's operator ignores it.
+            for layer in use_onednn(network, network.dtype):
+                undo.callback(delattr, layer, "forward")
+        if (tower := slow_vision_tower(network, network.dtype)) is not None:
+            undo.enter_context(attending_with(tower, registered(matmul_attention)))
         yield
-    finally:
-        for layer in layers:
-            del layer.forward
 
 
 @cache

@@ -20,7 +20,7 @@ from formula_kit.predict.reply import extract_latex
 from formula_kit.predict.settings import Checkpoint, Decoding
 from formula_kit.progress import log
 
-_SMALL_MODEL = 20_000_000  # Parameters. On a CPU, a larger model takes minutes for a long window.
+_WINDOW_WORK = 16 * 10**9  # Images times parameters. On a CPU, more would take minutes before any answer is kept.
 _LONG_WINDOW, _SHORT_WINDOW = 512, 16
 _GUARD_EVERY = 8  # Tokens between two looks for a loop.
 _CLOSING_STEPS = 8  # Being overruled this near the budget's end means that the grammar is closing the formula.
@@ -45,8 +45,8 @@ class LocalBackend:
     def __init__(self, model: Model, settings: Decoding) -> None:
         self._model, self._settings = model, settings
         network = model.network
-        is_quick = network.device.type != "cpu" or network.num_parameters() < _SMALL_MODEL
-        self.window = max(_LONG_WINDOW if is_quick else _SHORT_WINDOW, settings.batch_size or 0)
+        affordable = _WINDOW_WORK // network.num_parameters() if network.device.type == "cpu" else _LONG_WINDOW
+        self.window = max(min(affordable, _LONG_WINDOW), _SHORT_WINDOW, settings.batch_size or 0)
         self._ends = model.end_tokens
 
     def identity(self) -> object:

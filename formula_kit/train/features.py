@@ -9,13 +9,13 @@ from torch import Tensor
 from formula_kit.model.hardware import to_device
 from formula_kit.model.parts import projector
 from formula_kit.train.batches import MicroBatch
-from formula_kit.train.forward import image_features
+from formula_kit.train.forward import image_features, is_separable
 from formula_kit.train.job import Job
 from formula_kit.train.settings import Pass
 
 
 class FeatureCache:
-    """The output of an InternVL's vision tower, or of its projector if that is frozen too, in main memory.
+    """The output of the vision tower, or of its projector if that is frozen too, in main memory.
 
     Once full it stays as it is: epochs are shuffled, so no image is likelier to come back than one that it holds.
     """
@@ -48,14 +48,12 @@ class FeatureCache:
 
 def feature_cache(network: Any, job: Job, settings: Pass) -> FeatureCache | None:
     """A cache, if the pass shows the same pixels to the same frozen tower more than once."""
-    config = network.config
     recurs = settings.sample_count(len(job.samples)) > len({sample.image for sample in job.samples})
     if (job.degradation and settings.degrade) or "vision" in settings.parts or not recurs:
         return None
-    if config.model_type != "internvl" or not job.runtime.feature_cache_mb:
+    if not is_separable(network) or not job.runtime.feature_cache_mb:
         return None
-    tower = config.vision_config
-    if tower.hidden_dropout_prob or tower.attention_dropout or tower.projection_dropout:
+    if any(rate for key, rate in network.config.vision_config.to_dict().items() if "dropout" in key):
         return None
     capacity = job.runtime.feature_cache_mb * 10**6 // job.cluster.size
     return FeatureCache(network, projected="projector" not in settings.parts, capacity=capacity)

@@ -6,7 +6,7 @@ import torch
 from transformers import GradientCheckpointingLayer
 
 from formula_kit.model import cpu
-from formula_kit.model.attention import fused_attention, use_attention
+from formula_kit.model.attention import use_attention
 from formula_kit.model.parts import add_adapter, unfreeze
 from formula_kit.model.precision import round_frozen_weights
 from formula_kit.train.forward import is_separable
@@ -28,10 +28,9 @@ def prepare_network(
     round_frozen_weights(network, dtype)
     network.to(device).train()
     if is_separable(network):
-        kernel = cpu.attention_kernel(device, dtype)
-        use_attention(network.get_decoder(), kernel)
-        if kernel is not fused_attention and network.config.model_type == "internvl":  # Its tiles have no padding.
-            use_attention(network.base_model.vision_tower, kernel)
+        use_attention(network.get_decoder(), cpu.attention_kernel(device, dtype))
+    if (tower := cpu.slow_vision_tower(network, dtype)) is not None:
+        use_attention(tower, cpu.matmul_attention)
     if checkpointing:
         # The method's name differs between releases of transformers.
         enable = getattr(network, "activation_checkpointing_enable", None) or network.gradient_checkpointing_enable

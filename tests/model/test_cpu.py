@@ -1,7 +1,10 @@
 import pytest
 import torch
+from PIL import Image
 
-from formula_kit.model.cpu import matmul_attention, onednn_linear
+from formula_kit.model.cpu import matmul_attention, onednn_linear, reading_fast
+from formula_kit.model.model import load_model
+from formula_kit.train.forward import image_features
 
 
 @pytest.mark.parametrize("length", [40, 300, 1000, 1200], ids=["at once", "in bands", "a head at a time", "fused"])
@@ -26,3 +29,18 @@ def test_onednn_gives_the_linear_function():
     assert "OneDnn" in ours.grad_fn.name()
     results = [(made, *torch.autograd.grad(made, given, above)) for made in (ours, stock)]
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.parametrize("architecture", ["untrained", "idefics"])
+def test_a_vision_tower_reads_with_matmuls_in_bfloat16_and_is_then_as_it_was(architecture, request, monkeypatch):
+    model = load_model(request.getfixturevalue(architecture), precision="bfloat16")
+    pixels = model.encode([Image.effect_noise((90, 30), 60).convert("RGB")])["pixel_values"].bfloat16()
+
+    def features():
+        return image_features(model.network, {"pixel_values": pixels}).projected
+
+    stock = features()
+    with monkeypatch.context() as patch, reading_fast(model.network):
+        patch.delattr(torch.nn.functional, "scaled_dot_product_attention")
+        assert (features() - stock).norm() < 0.02 * stock.norm()
+    assert model.network.config.vision_config._attn_implementation == "sdpa"

@@ -2,10 +2,9 @@
 
 import pytest
 import torch
-from transformers import Idefics3Config, Idefics3ForConditionalGeneration, Idefics3ImageProcessor, Idefics3Processor
 
 from formula_kit.dataset import Sample
-from formula_kit.model.model import Model, load_model
+from formula_kit.model.model import load_model
 from formula_kit.render import render_batch
 from formula_kit.rl.grpo.cost import grpo_footprint
 from formula_kit.rl.grpo.selection import PromptSelector
@@ -22,25 +21,6 @@ FORMULAS = ["x", r"a+b=c", r"f(x)=\frac{1}{2}x^2+3x-7y+\sin z"]
 @pytest.fixture(scope="module")
 def samples():
     return [Sample(latex, latex, made.png) for latex, made in zip(FORMULAS, render_batch(FORMULAS), strict=True)]
-
-
-@pytest.fixture(scope="module")
-def idefics(tmp_path_factory):
-    """A small random Idefics3, whose processor pads the tiles of a batch."""
-    tokenizer = load_model("nano", weights=False).tokenizer
-    tiles = Idefics3ImageProcessor(size={"longest_edge": 64}, max_image_size={"longest_edge": 32})
-    processor = Idefics3Processor(tiles, tokenizer, image_seq_len=4, chat_template="<image>Read it.")
-    tower = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
-    config = Idefics3Config(
-        vision_config=tower | {"image_size": 32, "patch_size": 8},
-        text_config=tower | {"model_type": "llama", "num_key_value_heads": 1, "vocab_size": len(tokenizer)},
-        image_token_id=tokenizer.convert_tokens_to_ids("<image>"),
-        scale_factor=2,
-        pad_token_id=tokenizer.pad_token_id,
-    )
-    folder = tmp_path_factory.mktemp("idefics") / "model"
-    Model(Idefics3ForConditionalGeneration(config), processor, "Read it.").save(folder)
-    return folder
 
 
 def set_up(job, settings):
