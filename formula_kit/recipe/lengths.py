@@ -9,12 +9,12 @@ from formula_kit.model.model import Model
 from formula_kit.progress import progress
 from formula_kit.recipe.data import RunData
 from formula_kit.recipe.inputs import Inputs
-from formula_kit.recipe.schema import Recipe
+from formula_kit.recipe.schema import Recipe, Tiling
 
 
 @dataclass(frozen=True)
 class Measured:
-    """The data of the passes that have one size of tile."""
+    """The data of the passes that have one tiling."""
 
     data: RunData
     """Its `problems` are the samples that are too long."""
@@ -22,9 +22,9 @@ class Measured:
     """By dataset, those of each kept sample's request and of its answer."""
 
 
-def measure(recipe: Recipe, data: RunData, inputs: Inputs, model: Model, tile: int | None) -> Measured:
-    """Measure the datasets of the passes that have this tile. `model` needs no weights."""
-    passes = (settings for settings, own in zip(recipe.passes, recipe.tiles(), strict=True) if own == tile)
+def measure(recipe: Recipe, data: RunData, inputs: Inputs, model: Model, tiling: Tiling) -> Measured:
+    """Measure the datasets of the passes that have this tiling. `model` needs no weights."""
+    passes = (settings for settings, own in zip(recipe.passes, recipe.tilings(), strict=True) if own == tiling)
     used = {name for settings in passes for name in recipe.datasets(settings)}
     kept: dict[str, list[Sample]] = {name: [] for name in data.training if name in used}
     tokens: dict[str, list[tuple[int, int]]] = {name: [] for name in kept}

@@ -103,26 +103,26 @@ def plan_recipe(recipe: Recipe, *, from_run: str | Path | None = None) -> Plan:
         models = weightless_models(recipe, source, tile_budget(recipe, source, sizes))
         first = next(iter(models.values()))
         check_model(recipe, first)
-        measured = {tile: measure(recipe, data, inputs, model, tile) for tile, model in models.items()}
+        measured = {tiling: measure(recipe, data, inputs, model, tiling) for tiling, model in models.items()}
         answers = [len(first.encode_answer(sample.latex or "")) for sample in read_samples(data.clean)]
         # Self-training's answers are yet to be read, and are taken to be as long as validation's.
         tokens = {
-            tile: measured[tile].tokens
+            tiling: measured[tiling].tokens
             | {
                 name: [(model.request_length(inputs.size(sample.image)), round(fmean(answers))) for sample in images]
                 for name, images in data.unlabelled.items()
             }
-            for tile, model in models.items()
+            for tiling, model in models.items()
         }
     scales = {name: _scale(source) for name, source in recipe.data.items()}
     validation = round(len(answers) * _scale(recipe.validation or recipe.data[recipe.validation_origins()[0]]))
     workloads = [
-        _workload(recipe, settings, models[tile], tokens[tile], scales, validation)
-        for settings, tile in zip(recipe.passes, recipe.tiles(), strict=True)
+        _workload(recipe, settings, models[tiling], tokens[tiling], scales, validation)
+        for settings, tiling in zip(recipe.passes, recipe.tilings(), strict=True)
     ][max(0, len(reuse.stages) - 1) if reuse else 0 :]
     counts = {name: len(samples) for name, samples in (data.training | data.unlabelled).items()}
     counts |= {name: len(pairs) for name, pairs in next(iter(tokens.values())).items()}
-    budget = getattr(first.processor.image_processor, "max_patches", None)
+    budget = getattr(models[recipe.tilings()[-1]].processor.image_processor, "max_patches", None)
     problems = (problem for part in (data, *(one.data for one in measured.values())) for problem in part.problems)
     return Plan(
         parameters=first.network.num_parameters(),

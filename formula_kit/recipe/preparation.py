@@ -19,7 +19,7 @@ from formula_kit.recipe.leaks import keys_by_stage
 from formula_kit.recipe.lengths import measure
 from formula_kit.recipe.loading import RECIPE_FILE, run_copy
 from formula_kit.recipe.passes import check_model
-from formula_kit.recipe.schema import BASE, SCRATCH, Recipe
+from formula_kit.recipe.schema import BASE, SCRATCH, Recipe, Tiling
 from formula_kit.recipe.stages import StageKeeper
 from formula_kit.recipe.start import save_base, starting_model, tile_budget, weightless_models
 from formula_kit.recipe.summary import read_summary
@@ -31,8 +31,8 @@ class PreparedRun:
     """What every process needs to train."""
 
     layout: RunLayout
-    data: dict[int | None, RunData]
-    """By the size of a pass's tile, which decides what is too long."""
+    data: dict[Tiling, RunData]
+    """By a pass's tiling, which decides what is too long."""
     max_tiles: int | None
     problems: tuple[Problem, ...]
 
@@ -66,7 +66,7 @@ def prepare_run(
     if recipe.max_tiles == "auto":
         log.info("max_tiles: %d", max_tiles)
     models = _checked_models(recipe, source, max_tiles)
-    fitting = {tile: measure(recipe, data, inputs, model, tile).data for tile, model in models.items()}
+    fitting = {tiling: measure(recipe, data, inputs, model, tiling).data for tiling, model in models.items()}
     problems = tuple(dict.fromkeys(problem for part in (data, *fitting.values()) for problem in part.problems))
     log.info("Training samples: %s", ", ".join(f"{n} {len(s):,}" for n, s in (data.training | data.unlabelled).items()))
     if problems:  # The whole list comes only at the end, which may be hours away.
@@ -86,7 +86,7 @@ def _reuse(run: Path, claimed: Claim) -> Reuse | None:
     return find_reuse(run, claimed.identity)
 
 
-def _checked_models(recipe: Recipe, source: str | Path, max_tiles: int | None) -> dict[int | None, Model]:
+def _checked_models(recipe: Recipe, source: str | Path, max_tiles: int | None) -> dict[Tiling, Model]:
     models = weightless_models(recipe, source, max_tiles)
     check_model(recipe, next(iter(models.values())))
     return models

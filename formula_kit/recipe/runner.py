@@ -9,10 +9,12 @@ from pathlib import Path
 
 from formula_kit.errors import FormulaKitError
 from formula_kit.model.checkpoint import has_checkpoint
+from formula_kit.model.hardware import release_memory
+from formula_kit.model.shape import Precision
 from formula_kit.recipe.passes import check_setup, run_pass
 from formula_kit.recipe.preparation import PreparedRun, prepare_run
 from formula_kit.recipe.schema import Recipe
-from formula_kit.recipe.stages import StageKeeper
+from formula_kit.recipe.stages import StageKeeper, answer_validation
 from formula_kit.recipe.start import with_tile
 from formula_kit.recipe.summary import RunSummary
 from formula_kit.train.cluster import Cluster
@@ -50,8 +52,8 @@ def run_recipe(
         run, keeper = prepare_run(recipe, Path(out), stack, overwrite=overwrite, numbered=numbered, from_run=earlier)
         return run, replace(keeper.take_up(), problems=run.problems)
 
-    def record(name: str, started: float) -> RunSummary:
-        return keeper.record(summary, name, started, run_log)
+    def record(name: str, started: float, precision: Precision) -> RunSummary:
+        return keeper.record(summary, name, started, precision, run_log)
 
     with ExitStack() as stack:
         run, summary = cluster.once(prepare)
@@ -62,7 +64,9 @@ def run_recipe(
                 job = _job(recipe, run, index - 1, run_log, cluster)
                 with _naming_folder(run.layout.folder if numbered else None):
                     run_pass(job, recipe.passes[index - 1], BACKENDS[recipe.backend])
-            summary = cluster.once(partial(record, name, started))
+            precision = answer_validation(run.layout, name, recipe.runtime, cluster)
+            release_memory()
+            summary = cluster.once(partial(record, name, started, precision))
         cluster.once(lambda: keeper.finish(summary))
     return summary
 
@@ -80,22 +84,23 @@ def _naming_folder(folder: Path | None) -> Iterator[None]:
 
 def _job(recipe: Recipe, run: PreparedRun, position: int, run_log: RunLog, cluster: Cluster) -> Job:
     """What the pass at this position is given."""
-    settings, data = recipe.passes[position], run.data[recipe.tiles()[position]]
+    settings, tiling = recipe.passes[position], recipe.tilings()[position]
+    data = run.data[tiling]
     source, scratch = run.layout.checkpoint(recipe.stage_names()[position]), run.layout.scratch(settings.name)
     if settings.tile:
         source = cluster.once(partial(with_tile, source, settings.tile, scratch / "retiled"))
     return Job(
         source=source,
         destination=run.layout.checkpoint(settings.name),
-        # An adapter on resized tiles doesn't fit the stage before it, so that pass keeps its checkpoint instead.
-        adapter=None if settings.tile else run.layout.adapter(settings.name),
+        # The stage before it and an adapter wouldn't rebuild another tiling, so that pass keeps its checkpoint.
+        adapter=None if settings.tile or settings.max_tiles else run.layout.adapter(settings.name),
         scratch=scratch,
         samples=data.for_pass(recipe.datasets(settings), rewarded=settings.kind == "grpo"),
         log=run_log,
         degradation=recipe.degradation_of(settings),
         seed=recipe.seed,
         prompt=recipe.prompt,
-        max_tiles=run.max_tiles,
+        max_tiles=tiling.budget or run.max_tiles,
         runtime=recipe.runtime,
         cluster=cluster,
         validation=(data.clean, data.degraded),

@@ -1,7 +1,7 @@
 """What a recipe may say."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import (
     AfterValidator,
@@ -42,6 +42,13 @@ AnyPass = Annotated[
 
 def _known_style(name: str) -> str:
     return name if name == "varied" else str(Style.parse(name))
+
+
+class Tiling(NamedTuple):
+    """How a pass cuts images. Each is None while it is as at the run's start."""
+
+    side: int | None = None
+    budget: int | None = None
 
 
 class Generate(Settings):
@@ -99,7 +106,8 @@ class Recipe(Settings):
     holdout: Annotated[float, Field(gt=0, lt=1)] = 0.1
     audit: bool = True
     """Whether to leave out the samples whose label is certainly wrong, or doesn't compile."""
-    normalize: bool = True
+    normalize: bool | Literal["spaced"] = True
+    """Whether to train on the normal form. `spaced` spells it as `x ^ { 2 }`, for a model that was pretrained so."""
     degradation: Annotated[Degradation | None, DEGRADATION_KEYS] = Degradation()
     passes: Annotated[tuple[AnyPass, ...], Field(min_length=1)]
     backend: Literal["native", "swift"] = "native"
@@ -142,12 +150,12 @@ class Recipe(Settings):
             name = self.data[name].like_dataset
         return origins
 
-    def tiles(self) -> list[int | None]:
-        """Each pass's tile, which is None while it is the model's own."""
-        tiles: list[int | None] = [None]
+    def tilings(self) -> list[Tiling]:
+        """Each pass's."""
+        tilings = [Tiling()]
         for settings in self.passes:
-            tiles.append(settings.tile or tiles[-1])
-        return tiles[1:]
+            tilings.append(Tiling(settings.tile or tilings[-1].side, settings.max_tiles or tilings[-1].budget))
+        return tilings[1:]
 
     def degradation_of(self, settings: AnyPass) -> Degradation | None:
         return settings.degrade if isinstance(settings.degrade, Degradation) else self.degradation

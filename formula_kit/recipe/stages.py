@@ -1,8 +1,9 @@
-"""Validate a run's stages, and keep what is needed to rebuild each. Only the leading process does this."""
+"""Validate a run's stages, and keep what is needed to rebuild each."""
 
 import json
 import time
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from formula_kit.dataset import Sample, read_samples, write_samples
@@ -12,7 +13,6 @@ from formula_kit.eval.leaderboard.run_folder import VALIDATION_SETS
 from formula_kit.eval.report import report
 from formula_kit.files import OutputFolder, atomic
 from formula_kit.model.checkpoint import BEST, CONFIG, has_adapter, has_checkpoint
-from formula_kit.model.hardware import release_memory
 from formula_kit.model.history import HISTORY_FILE, write_history
 from formula_kit.model.model import load_model
 from formula_kit.model.precision import MASTER, precision_of
@@ -21,12 +21,29 @@ from formula_kit.progress import log
 from formula_kit.recipe.layout import BOARD_FILE, RunLayout, validation_sets
 from formula_kit.recipe.schema import Recipe
 from formula_kit.recipe.summary import RunSummary, Stage, read_summary
+from formula_kit.train.cluster import Cluster
 from formula_kit.train.log import RunLog
+from formula_kit.train.settings import Runtime
 from formula_kit.train.validation import greedy_answers, load_for_validation
+
+
+def answer_validation(layout: RunLayout, name: str, runtime: Runtime, cluster: Cluster) -> Precision:
+    """Store a stage's answers, and return the precision that gave them. Every process reads its share of the images."""
+    model = load_for_validation(layout.checkpoint(name), runtime)
+    for references, file in zip(validation_sets(layout.data), layout.predictions(name), strict=True):
+        answers = greedy_answers(model, list(read_samples(references)), cluster)
+        cluster.once(
+            partial(
+                write_samples, [Sample(*answer) for answer in answers.items()], file, layout="plain", overwrite=True
+            )
+        )
+    return precision_of(model.network.dtype)
 
 
 @dataclass(frozen=True)
 class StageKeeper:
+    """Only the leading process has one."""
+
     recipe: Recipe
     output: OutputFolder
     trained_on: dict[str, list[set[bytes]]]
@@ -51,10 +68,10 @@ class StageKeeper:
         ]
         return self._keep(replace(summary, stages=tuple(stages))) if stages else summary
 
-    def record(self, summary: RunSummary, name: str, started: float, run_log: RunLog) -> RunSummary:
-        """Validate a stage, and add it to the summary. Until that is saved, a resumed run does this again."""
-        precision = self._predict(name)
-        release_memory()
+    def record(
+        self, summary: RunSummary, name: str, started: float, precision: Precision, run_log: RunLog
+    ) -> RunSummary:
+        """Score a stage's answers, and add it to the summary. Until that is saved, a resumed run validates it again."""
         stage = self._score(name, round(time.monotonic() - started, 1), precision)
         run_log.keep(lambda row: row["pass"] != name or "loss" in row or "degraded_score" not in row)
         step = max((row["step"] for row in run_log.rows() if row["pass"] == name), default=0)
@@ -74,21 +91,13 @@ class StageKeeper:
             report(answers, references, page, title=title, run=layout.folder, overwrite=True)
         self.output.finish()
 
-    def _predict(self, name: str) -> Precision:
-        """Store a stage's answers, and return the precision that gave them."""
-        model = load_for_validation(self.layout.checkpoint(name), self.recipe.runtime)
-        for references, file in zip(validation_sets(self.layout.data), self.layout.predictions(name), strict=True):
-            answers = greedy_answers(model, list(read_samples(references)))
-            write_samples((Sample(*answer) for answer in answers.items()), file, layout="plain", overwrite=True)
-        return precision_of(model.network.dtype)
-
     def _score(self, name: str, seconds: float, precision: Precision, *, reused: bool = False) -> Stage:
         """Score a stage's stored answers, and enter them on the run's leaderboard."""
         layout, cards = self.layout, []
         for title, references, file in zip(
             VALIDATION_SETS, validation_sets(layout.data), layout.predictions(name), strict=True
         ):
-            cards.append(score(_read_answers(file), list(read_samples(references)), diagnose=True))
+            cards.append(score(read_answers(file), list(read_samples(references)), diagnose=True))
             recipe = self.recipe.model_dump(mode="json")
             Leaderboard(layout.folder / BOARD_FILE).add(
                 name, cards[-1], recipe, title=title, overwrite=True, decoding=GREEDY
@@ -146,7 +155,7 @@ class StageKeeper:
                 write_history(folder, set().union(*self.trained_on[name]))
 
 
-def _read_answers(file: Path) -> dict[str, str]:
+def read_answers(file: Path) -> dict[str, str]:
     """As they were written. The dataset reader would take a model's nonsense for a damaged row."""
     rows = map(json.loads, file.read_bytes().splitlines())
     return {str(row["id"]): row.get("latex") or "" for row in rows}

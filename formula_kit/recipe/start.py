@@ -15,7 +15,7 @@ from formula_kit.model.shape import Shape
 from formula_kit.model.tiles import HOSTED_TILES, least_budget
 from formula_kit.progress import log
 from formula_kit.recipe.data import RunData
-from formula_kit.recipe.schema import SCRATCH, Recipe
+from formula_kit.recipe.schema import SCRATCH, Recipe, Tiling
 
 
 def starting_model(recipe: Recipe, data: RunData, folder: Path) -> str | Path:
@@ -41,12 +41,13 @@ def tile_budget(recipe: Recipe, source: str | Path, sizes: Iterable[tuple[int, i
     return recipe.max_tiles
 
 
-def weightless_models(recipe: Recipe, source: str | Path, max_tiles: int | None) -> dict[int | None, Model]:
-    """The model without its weights, for each size of tile that a pass has."""
+def weightless_models(recipe: Recipe, source: str | Path, max_tiles: int | None) -> dict[Tiling, Model]:
+    """The model without its weights, for each tiling that a pass has."""
     models = {}
-    for tile in dict.fromkeys(recipe.tiles()):
-        models[tile] = load_model(source, prompt=recipe.prompt, max_tiles=max_tiles, tile=tile, weights=False)
-        if tile and (request := models[tile].request_length(WIDE_IMAGE)) >= recipe.max_length:
+    for tiling in dict.fromkeys(recipe.tilings()):
+        tile, budget = tiling.side, tiling.budget or max_tiles
+        models[tiling] = load_model(source, prompt=recipe.prompt, max_tiles=budget, tile=tile, weights=False)
+        if tile and (request := models[tiling].request_length(WIDE_IMAGE)) >= recipe.max_length:
             raise FormulaKitError(
                 f"with tile {tile}, a wide image alone takes {request:,} tokens; "
                 "raise max_length above that and an answer"

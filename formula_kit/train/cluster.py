@@ -29,7 +29,7 @@ class Cluster:
         if not distributed.is_initialized():
             if torch.cuda.is_available():
                 torch.cuda.set_device(pick_device())
-            # The others wait while the leader generates data or validates.
+            # The others wait while the leader generates data.
             backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
             distributed.init_process_group(backend, timeout=timedelta(hours=12))
             # Its threads would otherwise outlive the interpreter, and can abort a run that has succeeded.
@@ -54,6 +54,13 @@ class Cluster:
         if isinstance(shared[0], FormulaKitError):
             raise shared[0]
         return shared[0]
+
+    def gather(self, own: T) -> list[T]:
+        """Every process's value, by rank."""
+        values = [own] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(values, own)
+        return values
 
     def total(self, value: float) -> float:
         if self.size == 1:

@@ -31,6 +31,8 @@ class Tuning(Settings):
     """Whether the recipe's degradation applies, or one of the pass's own."""
     tile: Annotated[int, Field(gt=0, le=MAX_TILE)] | None = None
     """A tile's side in pixels, from this pass on."""
+    max_tiles: PositiveInt | None = None
+    """The tile budget, from this pass on."""
     keep: bool = True
     """Whether a pass that is tuned in full keeps its checkpoint, once it is neither the best nor the latest."""
 

@@ -12,10 +12,12 @@ from PIL import Image
 
 from formula_kit.dataset import Sample, read_samples, write_samples
 from formula_kit.errors import FormulaKitError
+from formula_kit.latex import spaced
 from formula_kit.model.checkpoint import NANO
 from formula_kit.model.model import load_model
 from formula_kit.recipe import load_recipe
 from formula_kit.recipe.data import gather
+from formula_kit.recipe.layout import RunLayout
 from formula_kit.recipe.plan import plan_recipe
 from formula_kit.recipe.runner import run_recipe
 from formula_kit.recipe.summary import read_summary
@@ -70,6 +72,22 @@ def test_a_pass_resizes_the_tiles_for_itself_and_those_after_it(recipe_file, tmp
     run_recipe(recipe, tmp_path / "run")
     last = load_model(tmp_path / "run" / "checkpoints" / "ruinous")
     assert last.encode([Image.new("RGB", (50, 50))])["pixel_values"].shape[2:] == (40, 40)
+
+
+def test_a_pass_sets_the_tile_budget_for_itself_and_those_after_it(small_recipe, tmp_path):
+    recipe = load_recipe(small_recipe, ["max_tiles=1", "passes.vision.max_tiles=3", "passes.*.steps=1"])
+    run = run_recipe(recipe, tmp_path / "run").folder
+    stages = (load_model(f"{run}:{stage}", weights=False) for stage in recipe.stage_names())
+    assert [model.processor.image_processor.max_patches for model in stages] == [1, 1, 3, 3]
+    plan = plan_recipe(recipe)
+    assert plan.passes[0].tokens < plan.passes[1].tokens == plan.passes[2].tokens
+
+
+def test_a_recipe_may_space_its_labels_whether_real_or_generated(small_recipe, tmp_path):
+    normal, respelt = (gather(load_recipe(small_recipe, [f"normalize={how}"]), tmp_path) for how in ("true", "spaced"))
+    for name in ("mine", "made"):
+        before, after = ([sample.latex for sample in data.training[name]] for data in (normal, respelt))
+        assert before != after == list(map(spaced, before))
 
 
 def test_the_dry_run_counts_each_pass_at_its_own_tile(recipe_file):
@@ -180,6 +198,8 @@ def test_two_processes_learn_what_one_does(finished, recipe_file, tmp_path, monk
     ]
     printed = subprocess.run(command, capture_output=True, text=True, check=False)
     assert (printed.returncode, printed.stdout.count("Best model")) == (0, 1), printed.stderr
+    for file in RunLayout(finished.folder).predictions("base"):  # Each process has read half of the images.
+        assert (tmp_path / "run" / file.relative_to(finished.folder)).read_text() == file.read_text()
     together, alone = losses(tmp_path / "run"), losses(finished.folder)
     assert [row[:2] for row in together] == [row[:2] for row in alone]
     # The second pass's learning rate magnifies rounding, so it is compared for its first steps only.

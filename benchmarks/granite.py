@@ -1,0 +1,97 @@
+"""The competition, rehearsed on granite-docling-258M: the `granite` recipe, its export, and `hosted` mode.
+
+The run validates on held-out formulas. Its last stage is exported whatever it scores, so nothing is chosen on them.
+It takes about five core-hours, and may be started with `torchrun --nproc-per-node N -m`.
+"""
+
+import argparse
+from collections.abc import Sequence
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from statistics import fmean
+
+from benchmarks.experiment import paired_gain, remembered, write_real_formulas
+from benchmarks.tables import header, row
+from formula_kit.dataset import Sample, read_samples
+from formula_kit.eval import Scorecard, score
+from formula_kit.eval.uncertainty import estimate
+from formula_kit.export import export_model
+from formula_kit.predict import Checkpoint, Decoding, Predictor
+from formula_kit.recipe import Recipe, load_recipe
+from formula_kit.recipe.layout import RunLayout, validation_sets
+from formula_kit.recipe.runner import run_recipe
+from formula_kit.recipe.stages import read_answers
+from formula_kit.train.cluster import Cluster
+from formula_kit.train.validation import greedy_answers, load_for_validation
+
+HELD_OUT = 202  # Of which at least 200 compile.
+Points = list[list[float]]
+"""Each answer's official score from 0 to 1: on the clean images, then on the degraded ones."""
+
+
+def points_of(cards: Sequence[Scorecard]) -> Points:
+    return [[sample.verdict.points for sample in card.samples] for card in cards]
+
+
+def base_with_more_tiles(recipe: Recipe, sets: list[list[Sample]]) -> Points:
+    """The stronger baseline: a line of text then keeps 1,024 px of its width, not 512."""
+    model = load_for_validation(recipe.model, recipe.runtime, max_tiles=4)
+    return points_of([score(greedy_answers(model, samples), samples) for samples in sets])
+
+
+def hosted(stage: str, out: Path, sets: list[list[Sample]]) -> Points:
+    """The exported folder in `hosted` mode. The export itself tries a few images with transformers alone."""
+    submission = export_model(stage, out, limit=8, overwrite=True)
+    with Predictor(Checkpoint(model=str(out), precision=submission.precision), Decoding(mode="hosted")) as predictor:
+        return points_of([score({p.id: p.latex for p in predictor.predict_samples(own)}, own) for own in sets])
+
+
+def by_formula(points: Points) -> list[float]:
+    return list(map(fmean, zip(*points, strict=True)))
+
+
+def removed(points: Points, base: Points) -> str:
+    """The share of the base's lost points that is gone. The interval takes the base's loss as known."""
+    gain = estimate([own - was for own, was in zip(by_formula(points), by_formula(base), strict=True)], least=-1)
+    lost = 1 - fmean(by_formula(base))
+    return f"{gain.value / lost:.0f}% ({gain.low / lost:.0f} to {gain.high / lost:.0f})"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="override a recipe value")
+    args = parser.parse_args()
+    folder, cluster = args.folder.resolve(), Cluster.join()
+    cluster.once(partial(write_real_formulas, folder, held_out=HELD_OUT))
+    data = [f"data.real.path={folder / 'real.txt'}", f"validation.path={folder / 'held-out.parquet'}"]
+    recipe, run = load_recipe("granite", [*data, *args.set]), RunLayout(folder / "run")
+    run_recipe(recipe, run.folder)
+    sets, names = [list(read_samples(file)) for file in validation_sets(run.data)], recipe.stage_names()
+    rows = {
+        name: points_of([score(read_answers(file), own) for file, own in zip(run.predictions(name), sets, strict=True)])
+        for name in names
+    }
+    jobs = {
+        "hosted": partial(hosted, run.model(names[-1]), folder / "submission", sets),
+        "base, 4 tiles": partial(base_with_more_tiles, recipe, sets),
+    }
+    own = list(jobs)[cluster.rank :: cluster.size]
+    done = dict(chain(*cluster.gather([(name, remembered(folder / f"{name}.json", jobs[name])) for name in own])))
+    if cluster.leads:
+        report({"base, 4 tiles": done["base, 4 tiles"], **rows, "hosted": done["hosted"]})
+
+
+def report(rows: dict[str, Points]) -> None:
+    base = max(rows["base, 4 tiles"], rows["base"], key=lambda points: fmean(by_formula(points)))
+    header(f"{len(base[0])} formulas", "Clean", "Degraded", "Against the row above", "Of the better base's lost points")
+    before = None
+    for name, points in rows.items():
+        gain = paired_gain(by_formula(points), by_formula(before)) if before else ""
+        row(name, *(f"{100 * fmean(own):.1f}" for own in points), gain, removed(points, base))
+        before = points
+
+
+if __name__ == "__main__":
+    main()
