@@ -1,7 +1,7 @@
 """The competition, rehearsed on granite-docling-258M: the `granite` recipe, its export, and `hosted` mode.
 
 The run validates on held-out formulas. Its last stage is exported whatever it scores, so nothing is chosen on them.
-It takes about five core-hours, and may be started with `torchrun --nproc-per-node N -m`.
+It takes about four core-hours, and may be started with `torchrun --nproc-per-node N -m`.
 """
 
 import argparse
@@ -15,10 +15,12 @@ from benchmarks.experiment import paired_gain, remembered, write_real_formulas
 from benchmarks.tables import header, row
 from formula_kit.dataset import Sample, read_samples
 from formula_kit.eval import Scorecard, score
-from formula_kit.eval.uncertainty import estimate
+from formula_kit.eval.figures import Figure
+from formula_kit.eval.uncertainty import estimate_figure
 from formula_kit.export import export_model
 from formula_kit.predict import Checkpoint, Decoding, Predictor
 from formula_kit.recipe import Recipe, load_recipe
+from formula_kit.recipe.identity import Identity
 from formula_kit.recipe.layout import RunLayout, validation_sets
 from formula_kit.recipe.runner import run_recipe
 from formula_kit.recipe.stages import read_answers
@@ -52,10 +54,10 @@ def by_formula(points: Points) -> list[float]:
 
 
 def removed(points: Points, base: Points) -> str:
-    """The share of the base's lost points that is gone. The interval takes the base's loss as known."""
-    gain = estimate([own - was for own, was in zip(by_formula(points), by_formula(base), strict=True)], least=-1)
-    lost = 1 - fmean(by_formula(base))
-    return f"{gain.value / lost:.0f}% ({gain.low / lost:.0f} to {gain.high / lost:.0f})"
+    """The share of the base's lost points that is gone, with a paired interval."""
+    gained_and_lost = [(own - was, 1 - was) for own, was in zip(by_formula(points), by_formula(base), strict=True)]
+    share = estimate_figure(Figure("removed"), gained_and_lost)
+    return f"{share.value:.0f}% ({share.low:.0f} to {share.high:.0f})"
 
 
 def main() -> None:
@@ -67,7 +69,10 @@ def main() -> None:
     cluster.once(partial(write_real_formulas, folder, held_out=HELD_OUT))
     data = [f"data.real.path={folder / 'real.txt'}", f"validation.path={folder / 'held-out.parquet'}"]
     recipe, run = load_recipe("granite", [*data, *args.set]), RunLayout(folder / "run")
-    run_recipe(recipe, run.folder)
+    results = folder / f"results-{Identity.of(recipe).stages()[-1][:12]}"
+    if not cluster.once(results.exists):  # A finished run refuses to start again.
+        run_recipe(recipe, run.folder)
+        results.mkdir(exist_ok=True)
     sets, names = [list(read_samples(file)) for file in validation_sets(run.data)], recipe.stage_names()
     rows = {
         name: points_of([score(read_answers(file), own) for file, own in zip(run.predictions(name), sets, strict=True)])
@@ -78,7 +83,7 @@ def main() -> None:
         "base, 4 tiles": partial(base_with_more_tiles, recipe, sets),
     }
     own = list(jobs)[cluster.rank :: cluster.size]
-    done = dict(chain(*cluster.gather([(name, remembered(folder / f"{name}.json", jobs[name])) for name in own])))
+    done = dict(chain(*cluster.gather([(name, remembered(results / f"{name}.json", jobs[name])) for name in own])))
     if cluster.leads:
         report({"base, 4 tiles": done["base, 4 tiles"], **rows, "hosted": done["hosted"]})
 

@@ -45,6 +45,7 @@ def _training(run: Path, exported: str) -> list[str]:
         how = ["", "", ""]
         if (settings := passes.get(stage.name)) and settings.kind != "matcher":  # That leaves the model as it is.
             method = f"LoRA, rank {settings.rank}" if settings.method == "lora" else "full"
+            method += f", up to {settings.max_tiles} tiles from here on" if settings.max_tiles else ""
             how = [" + ".join(settings.parts), method, f"{settings.learning_rate:g}"]
         name = f"**{stage.name}** (this model)" if stage.name == exported else stage.name
         rows.append([name, *how, f"{stage.score:.1f}", f"{stage.degraded_score:.1f}"])

@@ -22,6 +22,8 @@ def refuse_other_shape(first: Model, other: Model, names: tuple[str, str]) -> No
         cause = "their formats or chat templates differ"
     elif first.prompt != other.prompt:
         cause = "they were trained with different prompts; choose one with --prompt"
+    elif first.spelling != other.spelling:
+        cause = "they were trained on different spellings"
     else:
         return
     raise FormulaKitError(f"{names[0]} and {names[1]} can't be averaged: {cause}")

@@ -4,7 +4,7 @@ import json
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from formula_kit.errors import FormulaKitError
 from formula_kit.files import write_json
@@ -198,12 +198,23 @@ def _read_json(file: Path) -> dict[str, Any]:
     return record
 
 
-def read_prompt(file: Path) -> str:
+Spelling = Literal["compact", "spaced"]
+"""How a model writes a formula: `x^2`, or `x ^ { 2 }`."""
+
+
+class Habits(NamedTuple):
+    """How a checkpoint was trained to be asked, and to answer."""
+
+    prompt: str
+    spelling: Spelling = "compact"
+
+
+def read_habits(file: Path) -> Habits:
     record = json.loads(file.read_text(encoding="utf-8"))
     if record["format"] > FORMAT:
         raise FormulaKitError(f"{file} was written by a newer formula-kit")
-    return str(record["prompt"])
+    return Habits(str(record["prompt"]), record.get("spelling", "compact"))
 
 
-def write_prompt(folder: Path, prompt: str) -> None:
-    write_json(folder / PROMPT_FILE, {"format": FORMAT, "prompt": prompt})
+def write_habits(folder: Path, habits: Habits) -> None:
+    write_json(folder / PROMPT_FILE, {"format": FORMAT, **habits._asdict()})

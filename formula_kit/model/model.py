@@ -15,8 +15,9 @@ from transformers.utils import logging as transformers_logging
 from formula_kit.dataset.sample import DEFAULT_PROMPT
 from formula_kit.errors import FormulaKitError
 from formula_kit.files import atomic
+from formula_kit.latex import spaced
 from formula_kit.model.chat import ORIGINAL_TYPE
-from formula_kit.model.checkpoint import PROMPT_FILE, fetch_model, read_prompt, write_prompt
+from formula_kit.model.checkpoint import PROMPT_FILE, Habits, Spelling, fetch_model, read_habits, write_habits
 from formula_kit.model.hardware import pick_device
 from formula_kit.model.original import read_original, write_original
 from formula_kit.model.precision import pick_dtype
@@ -25,8 +26,8 @@ from formula_kit.model.tiles import limit_tiles, resize_tiles
 
 WIDE_IMAGE = (4000, 100)
 """A size that uses the whole tile budget."""
-# Models that read formulas only when asked in their own words, by `model_type`.
-_OWN_PROMPTS = {"idefics3": "Convert formula to LaTeX."}
+# Models that were pretrained to read formulas in a way of their own, by `model_type`.
+_PRETRAINED_HABITS = {"idefics3": Habits("Convert formula to LaTeX.", "spaced")}
 
 
 @dataclass
@@ -40,6 +41,7 @@ class Model:
     """The folder that it came from, if that is in InternVL's original format. It is saved in that format again."""
     trained_prompt: str | None = None
     """The prompt that was saved with it, if any."""
+    spelling: Spelling = "compact"
 
     @property
     def tokenizer(self) -> Any:
@@ -82,6 +84,7 @@ class Model:
 
     def encode_answer(self, latex: str) -> list[int]:
         """The tokens that the model should reply with. A label that spells a special token stays text."""
+        latex = spaced(latex) if self.spelling == "spaced" else latex
         return [*self._speller.encode(latex, add_special_tokens=False, split_special_tokens=True), self.end_token]
 
     @cached_property
@@ -110,7 +113,7 @@ class Model:
             else:
                 self.network.save_pretrained(scratch)
                 self.processor.save_pretrained(scratch)
-            write_prompt(scratch, self.prompt)
+            write_habits(scratch, Habits(self.prompt, self.spelling))
 
 
 def reply_budget(answer_tokens: int) -> int:
@@ -122,13 +125,14 @@ def load_model(
     model: str | Path = "nano",
     *,
     prompt: str | None = None,
+    spelling: Spelling | None = None,
     max_tiles: int | None = None,
     tile: int | None = None,
     device: str | None = None,
     precision: Precision = "auto",
     weights: bool = True,
 ) -> Model:
-    """Load any model that `find_model` knows. The prompt and the tile budget default to those it was saved with.
+    """Load any model that `find_model` knows. The prompt, spelling and tile budget default to its own.
 
     With another `tile`, in pixels, it reads badly until it has been trained again.
     Without `weights` the network has only its shape, which is enough to count parameters and tokens.
@@ -154,9 +158,8 @@ def load_model(
         for weight in network.parameters():  # Not the buffers: the rotary frequencies stay in float32.
             weight.data = weight.data.to(dtype)
     saved = Path(source, PROMPT_FILE)
-    trained = read_prompt(saved) if saved.is_file() else None
-    if prompt is None:
-        prompt = _OWN_PROMPTS.get(network.config.model_type, DEFAULT_PROMPT) if trained is None else trained
+    trained = read_habits(saved) if saved.is_file() else None
+    own = trained or _PRETRAINED_HABITS.get(network.config.model_type, Habits(DEFAULT_PROMPT))
     if max_tiles is not None:
         limit_tiles(processor.image_processor, max_tiles)
     if tile is not None:
@@ -167,7 +170,9 @@ def load_model(
         network.to(place)
     except torch.OutOfMemoryError:
         raise FormulaKitError(f"the model {model} doesn't fit in the memory that is free on {place}") from None
-    return Model(network.eval(), processor, prompt, original, None if where.has_outside_adapter else trained)
+    trained_prompt = trained.prompt if trained and not where.has_outside_adapter else None
+    prompt = own.prompt if prompt is None else prompt
+    return Model(network.eval(), processor, prompt, original, trained_prompt, spelling or own.spelling)
 
 
 def _read_stock(source: str, dtype: torch.dtype | None) -> tuple[Any, Any]:

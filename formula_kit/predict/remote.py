@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from formula_kit.dataset import DEFAULT_PROMPT
 from formula_kit.errors import FormulaKitError
 from formula_kit.model.chat import SYSTEM
-from formula_kit.model.checkpoint import PROMPT_FILE, read_prompt
+from formula_kit.model.checkpoint import PROMPT_FILE, read_habits
 from formula_kit.predict.client import Client, Rejected, Unanswered
 from formula_kit.predict.completion import Completion
 from formula_kit.predict.finishing import finish_reply
@@ -42,7 +42,7 @@ class RemoteBackend:
         try:
             self._model = endpoint.model or self._only_model()
             saved = Path(self._model) / PROMPT_FILE
-            self._prompt = endpoint.prompt or (read_prompt(saved) if saved.is_file() else DEFAULT_PROMPT)
+            self._prompt = endpoint.prompt or (read_habits(saved).prompt if saved.is_file() else DEFAULT_PROMPT)
             self._system = SYSTEM if endpoint.original_format or is_original(self._model) else None
             plain = self._ask(_BLANK, _BRIEFLY, self._system)
         except (Rejected, Unanswered) as error:

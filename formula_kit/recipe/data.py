@@ -10,7 +10,7 @@ from formula_kit.data_gen import find_leaks, generate_dataset, leak_keys, split_
 from formula_kit.dataset import DatasetWriter, Sample, read_samples, write_samples
 from formula_kit.errors import FormulaKitError, Problem
 from formula_kit.files import is_finished
-from formula_kit.latex import normalize, spaced
+from formula_kit.latex import normalize
 from formula_kit.model.checkpoint import find_model
 from formula_kit.progress import log
 from formula_kit.recipe.inputs import Inputs, Size, read_inputs
@@ -97,8 +97,6 @@ def gather(recipe: Recipe, folder: Path, inputs: Inputs | None = None) -> RunDat
             training[name] = list(map(_normalized, samples))
         else:
             training[name] = samples
-        if recipe.normalize == "spaced" and name in training:
-            training[name] = [replace(sample, latex=spaced(sample.latex or "")) for sample in training[name]]
         is_split = recipe.validation is None and name in recipe.validation_origins()
         if (lost := len(whole.samples) - len(samples) - is_split * len(held)) > 0:
             log.info("Left out of %s: %d samples whose formula or image is in the validation set", name, lost)

@@ -76,7 +76,7 @@ class Identity:
     def stages(self) -> list[str]:
         """Of the base and of each pass's result. Each covers all that came before it."""
         recipe = self.recipe
-        model = recipe.model_dump(mode="json", include={"model", "shape", "prompt", "max_tiles"})
+        model = recipe.model_dump(mode="json", include={"model", "shape", "prompt", "spelling", "max_tiles"})
         base = [model, self.weights, self.validation()]
         if recipe.model == SCRATCH or recipe.max_tiles == "auto":  # The tokenizer, or the tile budget, fits all data.
             base += [recipe.seed, recipe.normalize, [self.dataset(name) for name in recipe.data]]

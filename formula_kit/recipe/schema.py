@@ -16,6 +16,7 @@ from pydantic import (
 
 from formula_kit.augment import Degradation
 from formula_kit.errors import FormulaKitError
+from formula_kit.model.checkpoint import Spelling
 from formula_kit.model.shape import Shape
 from formula_kit.render.style import Style
 from formula_kit.rl.grpo.settings import Grpo
@@ -93,6 +94,8 @@ class Recipe(Settings):
     shape: Shape | None = None
     prompt: str | None = None
     """Defaults to the one that was saved with the model."""
+    spelling: Spelling | None = None
+    """Of the answers that it learns. Defaults to the model's own."""
     max_tiles: PositiveInt | Literal["auto"] | None = None
     """`auto` is the least budget that shrinks none of the data's images."""
     max_length: PositiveInt = 4096
@@ -106,8 +109,7 @@ class Recipe(Settings):
     holdout: Annotated[float, Field(gt=0, lt=1)] = 0.1
     audit: bool = True
     """Whether to leave out the samples whose label is certainly wrong, or doesn't compile."""
-    normalize: bool | Literal["spaced"] = True
-    """Whether to train on the normal form. `spaced` spells it as `x ^ { 2 }`, for a model that was pretrained so."""
+    normalize: bool = True
     degradation: Annotated[Degradation | None, DEGRADATION_KEYS] = Degradation()
     passes: Annotated[tuple[AnyPass, ...], Field(min_length=1)]
     backend: Literal["native", "swift"] = "native"

@@ -108,3 +108,11 @@ def test_resized_tiles_are_saved_and_keep_the_positions_of_their_corners(nano, t
 def test_a_tile_must_hold_whole_tokens():
     with pytest.raises(FormulaKitError, match="a multiple of 20"):
         load_model("nano", tile=90, weights=False)
+
+
+def test_a_published_idefics3_is_spaced_and_one_that_the_first_release_trained_is_not(idefics, tmp_path):
+    shutil.copytree(idefics, folder := tmp_path / "model")
+    (folder / "formula_kit.json").write_text('{"format": 1, "prompt": "Read it."}')
+    assert load_model(folder, weights=False).spelling == "compact"
+    (folder / "formula_kit.json").unlink()
+    assert load_model(folder, weights=False).spelling == "spaced"

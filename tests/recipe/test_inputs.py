@@ -16,6 +16,7 @@ from formula_kit.recipe import load_recipe
 from formula_kit.recipe.data import gather
 from formula_kit.recipe.inputs import read_inputs
 from formula_kit.recipe.lengths import measure
+from formula_kit.recipe.schema import Tiling
 from formula_kit.render import render
 from tests.recipe.runs import snapshot
 
@@ -44,7 +45,7 @@ def test_lengths_are_those_of_training_and_no_image_is_decoded_to_count_them(sho
         gathered = gather(recipe, tmp_path / "data", inputs)
         assert [decoded[sample.image.resolve()] for sample in mine if sample.image] == [1] * 5
         decoded.clear()
-        measured = measure(recipe, gathered, inputs, model, None)
+        measured = measure(recipe, gathered, inputs, model, Tiling())
 
     assert not decoded
     data = measured.data

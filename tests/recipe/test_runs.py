@@ -12,7 +12,6 @@ from PIL import Image
 
 from formula_kit.dataset import Sample, read_samples, write_samples
 from formula_kit.errors import FormulaKitError
-from formula_kit.latex import spaced
 from formula_kit.model.checkpoint import NANO
 from formula_kit.model.model import load_model
 from formula_kit.recipe import load_recipe
@@ -83,11 +82,14 @@ def test_a_pass_sets_the_tile_budget_for_itself_and_those_after_it(small_recipe,
     assert plan.passes[0].tokens < plan.passes[1].tokens == plan.passes[2].tokens
 
 
-def test_a_recipe_may_space_its_labels_whether_real_or_generated(small_recipe, tmp_path):
-    normal, respelt = (gather(load_recipe(small_recipe, [f"normalize={how}"]), tmp_path) for how in ("true", "spaced"))
-    for name in ("mine", "made"):
-        before, after = ([sample.latex for sample in data.training[name]] for data in (normal, respelt))
-        assert before != after == list(map(spaced, before))
+def test_a_spelling_is_learnt_and_stays_with_the_model(small_recipe, small_run, tmp_path):
+    recipe = load_recipe(small_recipe, ["spelling=spaced", "passes.vision=null", "passes.last=null"])
+    run = run_recipe(recipe, tmp_path / "run").folder
+    assert losses(run)[0] != losses(small_run)[0]
+    assert plan_recipe(recipe).passes[0].tokens > plan_recipe(small_recipe).passes[0].tokens
+    for model, written in ((f"{run}:llm", "x ^ { 2 }"), (small_run, "x^2")):
+        loaded = load_model(model, weights=False)
+        assert loaded.tokenizer.decode(loaded.encode_answer("x^2")[:-1]) == written
 
 
 def test_the_dry_run_counts_each_pass_at_its_own_tile(recipe_file):

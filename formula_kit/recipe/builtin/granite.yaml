@@ -2,7 +2,6 @@
 # one a line, such as a part of im2latex-100k's. They are rendered as the organisers' are, and a tenth is held out:
 #   formula-kit run granite --set data.real.path=formulas.txt
 model: ibm-granite/granite-docling-258M
-normalize: spaced  # As it was pretrained to write. On the compact spelling, a short pass left twice the errors.
 max_tiles: 1  # A third of the time a sample, which is enough to learn how the labels are written.
 data:
   real: {path: formulas.txt}

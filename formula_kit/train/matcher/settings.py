@@ -7,7 +7,17 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validat
 from formula_kit.train.settings import Pass, Share
 
 # What only a pass that changes the model has.
-_FOREIGN = ("parts", "method", "rank", "alpha", "dropout", "freeze_vision_steps", "scheduled_sampling", "sort_window")
+_FOREIGN = (
+    "parts",
+    "method",
+    "rank",
+    "alpha",
+    "dropout",
+    "freeze_vision_steps",
+    "scheduled_sampling",
+    "sort_window",
+    "max_tiles",
+)
 
 
 class Matching(Pass):
