@@ -96,7 +96,7 @@ def count_step(settings: Pass | Grpo, *, checkpointing: bool, shape: Shape = FUL
         model = create_model(shape, fit_tokenizer(["x"], 0))
     answer, request = [9] * LABEL_TOKENS, model.request_length(WIDE_IMAGE)
     example = Example(0, Sample("one"), Image.new("RGB", WIDE_IMAGE), answer, request + len(answer))
-    batch = collate(model, [example]).staged(CPU, DTYPE)
+    batch = collate(model, [example]).rounded(DTYPE)
     runtime = Runtime(device="cpu", precision="bfloat16", gradient_checkpointing=checkpointing)
     if isinstance(settings, Pass):
         one, lengths = settings.model_copy(update={"batch_size": 1}), Lengths(*[request, len(answer)] * 2)

@@ -18,7 +18,7 @@ from formula_kit.data_gen.synthesis import synthesize
 from formula_kit.data_gen.terms import to_terms, to_text
 from formula_kit.errors import FormulaKitError, Problem
 from formula_kit.latex import normalize, symbol_count
-from formula_kit.parallel import batched
+from formula_kit.parallel import FORKS, batched, core_count, ordered_map
 from formula_kit.render import PAPER, Rendering, Style, render
 from formula_kit.render.style import varied_style
 
@@ -31,6 +31,7 @@ _MIXES, _STATEMENTS = 40, 16  # The attempts at one draw.
 _FEWEST_TRIALS, _MOST_TRIALS = 100, 3000
 _PATIENCE, _LEAST_YIELD = 1000, 50  # The seed is spent once fewer than one draw in 50 gives something new.
 _MOST_FAILURES = 100
+_SERIAL_DRAWS, _DRAWS_A_TASK = 256, 64  # A few formulas are not worth starting processes for.
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -94,12 +95,8 @@ class FormulaSampler:
         `after` is what an earlier `rendered` with this seed gave, to go on from there.
         """
         given = set(map(hash, after))
-        offset = Random(f"{seed}").random()
         credit = _PATIENCE + _LEAST_YIELD * len(given)
-        # Each draw depends on its number alone, and an earlier run took at least one draw for each formula.
-        for draw in itertools.count(len(given)):
-            # Steps of the golden ratio visit the seed's formulas evenly, where chance would skip some.
-            text = self._draw(draw, (offset + draw * _GOLDEN) % 1, Random(f"{seed}:{draw}"))
+        for text in self._draws(seed, len(given)):  # An earlier run took at least one draw for each formula.
             if text is not None and hash(text) not in given:
                 given.add(hash(text))
                 credit = max(credit, min(credit + _LEAST_YIELD, _PATIENCE))
@@ -125,6 +122,20 @@ class FormulaSampler:
                 if rendering.compiles:
                     count = None if count is None else count - 1
                     yield text, rendering
+
+    def _draws(self, seed: int, first: int) -> Iterator[str | None]:
+        """Each depends on its number alone, so any process can make it."""
+        offset, numbers = Random(f"{seed}").random(), itertools.count(first)
+
+        def make(draw: int) -> str | None:
+            # Steps of the golden ratio visit the seed's formulas evenly, where chance would skip some.
+            return self._draw(draw, (offset + draw * _GOLDEN) % 1, Random(f"{seed}:{draw}"))
+
+        yield from map(make, itertools.islice(numbers, _SERIAL_DRAWS))
+        # Only a forked process hashes a text as this one does.
+        workers, tasks = (self._workers or core_count()) if FORKS else 1, batched(numbers, _DRAWS_A_TASK)
+        for texts in ordered_map(lambda some: list(map(make, some)), tasks, workers=workers, processes=True):
+            yield from texts
 
     def _draw(self, draw: int, position: float, rng: Random) -> str | None:
         target = self._aim.target(draw, rng)

@@ -11,12 +11,16 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from itertools import chain, islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from formula_kit.errors import FormulaKitError
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+FORKS = sys.platform == "linux"
+"""Whether worker processes are forked. They then start at once, share the parent's memory, and run any function."""
+_function: Callable[[Any], Any]  # In a worker process.
 
 
 def core_count() -> int:
@@ -42,8 +46,8 @@ def ordered_map(
 ) -> Iterator[R]:
     """Like `map`, on `workers` threads (all cores by default), reading only a little ahead of the consumer.
 
-    Threads suit TeX and OpenCV, which release the interpreter. Pure Python needs `processes`, and then a function,
-    items and results that pickle. A single item or worker runs in the caller's thread.
+    Threads suit TeX and OpenCV, which release the interpreter. Pure Python needs `processes`, and then items and
+    results that pickle. So must the function, except with `FORKS`. A single item or worker runs in the caller's thread.
     """
     workers = workers or core_count()
     iterator = iter(items)
@@ -53,9 +57,8 @@ def ordered_map(
         return
     pool: Executor
     if processes:
-        # Forked workers start at once, and need no `__main__` guard in the user's script.
-        context = multiprocessing.get_context("fork" if sys.platform == "linux" else None)
-        pool = ProcessPoolExecutor(workers, context, _follow_parent)
+        context = multiprocessing.get_context("fork" if FORKS else None)  # A fork needs no `__main__` guard.
+        pool, function = ProcessPoolExecutor(workers, context, _start_worker, (function,)), _call
     else:
         pool = ThreadPoolExecutor(workers)
     pending: deque[Future[R]] = deque()
@@ -72,8 +75,14 @@ def ordered_map(
         pool.shutdown(cancel_futures=True)
 
 
-def _follow_parent() -> None:
+def _call(item: Any) -> Any:
+    return _function(item)
+
+
+def _start_worker(function: Callable[[Any], Any]) -> None:
     """Leave Ctrl-C to the parent, and end when it does. A killed parent's workers would otherwise wait for ever."""
+    global _function
+    _function = function
 
     def wait() -> None:
         if parent := multiprocessing.parent_process():

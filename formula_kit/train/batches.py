@@ -1,30 +1,24 @@
-"""A pass's examples as tensors, in micro-batches that are prepared ahead of the step that needs them."""
+"""A pass's examples as tensors, in micro-batches."""
 
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, islice
 from typing import TypeVar
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
-from formula_kit.model import cpu
 from formula_kit.model.hardware import pinned, to_device
 from formula_kit.model.model import Model
-from formula_kit.parallel import ordered_map
-from formula_kit.train.draws import Draws, Example
+from formula_kit.train.draws import Example
 from formula_kit.train.forward import is_separable
-from formula_kit.train.job import Job, derive_seed
-from formula_kit.train.settings import Pass
+from formula_kit.train.job import Job
 
 T = TypeVar("T")
 
 _MOST_PADDING = 512  # Tokens. More cost about as much as another call of the network does.
-# Prepared pixels are large: 250 MB for a batch of 16 images of 13 tiles.
-_BATCHES_AHEAD, _COLLATING_THREADS = 2, 3
+_NO_IMAGE = Image.new("RGB", (1, 1))
 
 
 @dataclass(frozen=True)
@@ -35,6 +29,7 @@ class MicroBatch:
     """
 
     examples: Sequence[Example]
+    """Without their images, which `pictures` replaces."""
     requests: list[list[int]]
     input_ids: Tensor
     """Rows × tokens. Padding is on the right, where causal attention ignores it without a mask."""
@@ -49,15 +44,18 @@ class MicroBatch:
     def pictures_on(self, device: torch.device) -> dict[str, Tensor]:
         return {name: to_device(value, device) for name, value in self.pictures.items()}
 
-    def staged(self, device: torch.device, dtype: torch.dtype) -> "MicroBatch":
-        """Ready to be copied to `device` without a wait, its pixels rounded as the first layer would round them."""
-        pictures = self.pictures | {"pixel_values": self.pictures["pixel_values"].to(dtype)}
+    def rounded(self, dtype: torch.dtype) -> "MicroBatch":
+        """With its pixels as the first layer would round them."""
+        return replace(self, pictures=self.pictures | {"pixel_values": self.pictures["pixel_values"].to(dtype)})
+
+    def staged(self, device: torch.device) -> "MicroBatch":
+        """Ready to be copied to `device` without a wait."""
         return replace(
             self,
             input_ids=pinned(self.input_ids, device),
             image_positions=pinned(self.image_positions, device),
             answer_positions=pinned(self.answer_positions, device),
-            pictures={name: pinned(value, device) for name, value in pictures.items()},
+            pictures={name: pinned(value, device) for name, value in self.pictures.items()},
         )
 
 
@@ -78,6 +76,7 @@ def collate(model: Model, examples: Sequence[Example]) -> MicroBatch:
         is_real = pictures["pixel_values"].flatten(2).any(2)
         pictures = {name: value[is_real][:, None] for name, value in pictures.items()}
     tiles = (is_image.sum(1) * len(pictures["pixel_values"]) // is_image.sum()).tolist()
+    examples = [replace(example, image=_NO_IMAGE) for example in examples]
     return MicroBatch(examples, requests, input_ids, positions_of(is_image), positions_of(is_answer), pictures, tiles)
 
 
@@ -101,47 +100,7 @@ def split_by_tokens(items: Iterable[T], length: Callable[[T], int], budget: int)
 def micro_batches(model: Model, job: Job, examples: Iterable[Example], budget: int) -> list[MicroBatch]:
     """The examples from the shortest on, in micro-batches of at most `budget` tokens, or else of one example."""
     groups = split_by_tokens(sorted(examples, key=_length), _length, budget)
-    return [collate(model, group).staged(job.device, job.dtype) for group in groups]
-
-
-def batches(
-    model: Model, job: Job, settings: Pass, budget: int, first_step: int = 0
-) -> Generator[list[MicroBatch], None, None]:
-    """This process's share of each step's batch, from `first_step` on."""
-    seed, size = derive_seed(job.seed, settings.name), settings.batch_size
-    total, window = settings.sample_count(len(job.samples)), size * settings.sort_window
-    threads, draws = cpu.loader_threads(job.device, job.cluster.size), Draws(model, job, settings)
-
-    def regroup(start: int) -> list[list[Example]]:
-        positions = range(start, min(start + window, total))
-        shares = [
-            positions[first : first + size][job.cluster.rank :: job.cluster.size]
-            for first in range(0, len(positions), size)
-        ]
-        examples = iter(sorted(ordered_map(draws.example, chain(*shares), workers=threads or 1), key=_length))
-        groups = [list(islice(examples, len(share))) for share in shares]
-        return [groups[index] for index in np.random.default_rng([seed, start, 1]).permutation(len(groups))]
-
-    skipped_windows, skipped_steps = divmod(first_step, settings.sort_window)
-    groups = chain.from_iterable(map(regroup, range(skipped_windows * window, total, window)))
-    prepared = ordered_map(
-        lambda examples: micro_batches(model, job, examples, budget),
-        islice(groups, skipped_steps, None),
-        workers=min(threads, _COLLATING_THREADS) or 1,
-    )
-    yield from _ahead(prepared) if threads else prepared
-
-
-def _ahead(items: Iterator[T]) -> Iterator[T]:
-    """Run an iterator on another thread, a few items ahead of its consumer."""
-    pool = ThreadPoolExecutor(1)
-    try:
-        pending = deque(pool.submit(lambda: next(items, None)) for _ in range(_BATCHES_AHEAD))
-        while (item := pending.popleft().result()) is not None:
-            pending.append(pool.submit(lambda: next(items, None)))
-            yield item
-    finally:
-        pool.shutdown(cancel_futures=True)
+    return [collate(model, group).rounded(job.dtype) for group in groups]
 
 
 def _length(example: Example) -> int:

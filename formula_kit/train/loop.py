@@ -9,10 +9,11 @@ from formula_kit.model.hardware import without_cudnn_attention
 from formula_kit.model.model import Model
 from formula_kit.model.precision import autocast
 from formula_kit.progress import progress
-from formula_kit.train.batches import MicroBatch, batches
+from formula_kit.train.batches import MicroBatch
 from formula_kit.train.cost import NetworkSize, supervised_footprint
 from formula_kit.train.features import FeatureCache, feature_cache
 from formula_kit.train.job import Job, derive_seed
+from formula_kit.train.loader import batches
 from formula_kit.train.loss import answer_loss
 from formula_kit.train.memory import MemoryPlan, longest_sample
 from formula_kit.train.network import make_trainable, prepare_network

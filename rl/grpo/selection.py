@@ -77,7 +77,8 @@ class PromptSelector:
 
     def _prepare(self, positions: Iterable[int]) -> list[MicroBatch]:
         examples = ordered_map(self.draws.example, positions, workers=self._threads or 1)
-        return micro_batches(self._model, self._job, examples, self._plan.micro_batch_tokens)
+        parts = micro_batches(self._model, self._job, examples, self._plan.micro_batch_tokens)
+        return [part.staged(self._job.device) for part in parts]
 
     def _scored(self, batches: list[MicroBatch]) -> Iterator[tuple[Prompt, Tensor]]:
         """Each example's prompt, and the log-probability of its label."""

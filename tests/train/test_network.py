@@ -1,13 +1,18 @@
+import multiprocessing
+import shutil
 import threading
+from types import SimpleNamespace
 
 import pytest
 import torch
 
+from formula_kit.augment import Degradation
 from formula_kit.model import cpu
 from formula_kit.model.model import Model, load_model
 from formula_kit.model.precision import LossScale, autocast
 from formula_kit.train import forward
-from formula_kit.train.batches import batches
+from formula_kit.train.draws import Draws
+from formula_kit.train.loader import batches
 from formula_kit.train.loop import train_pass
 from formula_kit.train.loss import answer_loss
 from formula_kit.train.network import make_trainable, prepare_network
@@ -28,7 +33,8 @@ def gradient(job, settings, *, stock):
             weight.data.copy_(0.01 * torch.randn(weight.shape))
     batch, loss = next(batches(model, job, settings, 8192)), 0
     if stock:
-        for example in (example for part in batch for example in part.examples):
+        draws = Draws(model, job, settings)
+        for example in (draws.example(example.position) for part in batch for example in part.examples):
             inputs = {name: value.to(job.device) for name, value in model.encode([example.image]).items()}
             answer = torch.tensor([example.answer], device=job.device)
             labels = torch.cat([torch.full_like(inputs["input_ids"], -100), answer], 1)
@@ -90,6 +96,22 @@ def test_a_step_waits_for_the_device_once_and_another_thread_prepares_it(make_jo
     settings = Pass(name="one", steps=3, batch_size=3, sort_window=2, rank=2, scheduled_sampling=0.5)
     assert Waits().by_step(job, lambda job: train_pass(job, settings)) == [1, 1]
     assert threading.current_thread() not in threads[-3:]
+
+
+@pytest.mark.parametrize(("shared_memory", "forks"), [(10**10, True), (10**6, False)])
+def test_worker_processes_prepare_the_same_batches_where_shared_memory_allows(
+    make_job, monkeypatch, shared_memory, forks
+):
+    job, settings = make_job(degradation=Degradation()), Pass(name="one", steps=9, batch_size=4, sort_window=2)
+    model = job.load()
+    expected = list(batches(model, job, settings, 8192))[3:]
+    monkeypatch.setattr(cpu, "loader_threads", lambda *_: 4)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=shared_memory))
+    for ours, plain in zip(batches(model, job, settings, 8192, first_step=3), expected, strict=True):
+        for part, same in zip(ours, plain, strict=True):
+            assert part.input_ids.equal(same.input_ids) and part.input_ids.is_shared() == forks
+            assert part.pictures["pixel_values"].equal(same.pictures["pixel_values"])
+    assert not multiprocessing.active_children()
 
 
 @pytest.mark.cuda

@@ -9,8 +9,9 @@ from formula_kit.errors import FormulaKitError
 from formula_kit.model.model import load_model
 from formula_kit.model.parts import part_of
 from formula_kit.parallel import ordered_map
-from formula_kit.train.batches import batches, collate
+from formula_kit.train.batches import collate
 from formula_kit.train.draws import Draws
+from formula_kit.train.loader import batches
 from formula_kit.train.log import RunLog
 from formula_kit.train.loop import train_pass
 from formula_kit.train.loss import answer_loss
