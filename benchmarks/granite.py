@@ -1,7 +1,7 @@
 """The competition, rehearsed on granite-docling-258M: the `granite` recipe, its export, and `hosted` mode.
 
 The run validates on held-out formulas. Its last stage is exported whatever it scores, so nothing is chosen on them.
-It takes about four core-hours, and may be started with `torchrun --nproc-per-node N -m`.
+It needs a GPU, and may be started with `torchrun --nproc-per-node N -m`.
 """
 
 import argparse
@@ -27,7 +27,8 @@ from formula_kit.recipe.stages import read_answers
 from formula_kit.train.cluster import Cluster
 from formula_kit.train.validation import greedy_answers, load_for_validation
 
-HELD_OUT = 202  # Of which at least 200 compile.
+HELD_OUT = 256  # As many as a GPU decodes at once.
+PUBLISHED = "base, as published"
 Points = list[list[float]]
 """Each answer's official score from 0 to 1: on the clean images, then on the degraded ones."""
 
@@ -36,9 +37,9 @@ def points_of(cards: Sequence[Scorecard]) -> Points:
     return [[sample.verdict.points for sample in card.samples] for card in cards]
 
 
-def base_with_more_tiles(recipe: Recipe, sets: list[list[Sample]]) -> Points:
-    """The stronger baseline: a line of text then keeps 1,024 px of its width, not 512."""
-    model = load_for_validation(recipe.model, recipe.runtime, max_tiles=4)
+def base_as_published(recipe: Recipe, sets: list[list[Sample]]) -> Points:
+    """With its own tile budget, which is larger than the recipe's."""
+    model = load_for_validation(recipe.model, recipe.runtime)
     return points_of([score(greedy_answers(model, samples), samples) for samples in sets])
 
 
@@ -80,16 +81,16 @@ def main() -> None:
     }
     jobs = {
         "hosted": partial(hosted, run.model(names[-1]), folder / "submission", sets),
-        "base, 4 tiles": partial(base_with_more_tiles, recipe, sets),
+        PUBLISHED: partial(base_as_published, recipe, sets),
     }
     own = list(jobs)[cluster.rank :: cluster.size]
     done = dict(chain(*cluster.gather([(name, remembered(results / f"{name}.json", jobs[name])) for name in own])))
     if cluster.leads:
-        report({"base, 4 tiles": done["base, 4 tiles"], **rows, "hosted": done["hosted"]})
+        report({PUBLISHED: done[PUBLISHED], **rows, "hosted": done["hosted"]})
 
 
 def report(rows: dict[str, Points]) -> None:
-    base = max(rows["base, 4 tiles"], rows["base"], key=lambda points: fmean(by_formula(points)))
+    base = max(rows[PUBLISHED], rows["base"], key=lambda points: fmean(by_formula(points)))
     header(f"{len(base[0])} formulas", "Clean", "Degraded", "Against the row above", "Of the better base's lost points")
     before = None
     for name, points in rows.items():

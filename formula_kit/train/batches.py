@@ -6,7 +6,6 @@ from typing import TypeVar
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from formula_kit.model.hardware import pinned, to_device
@@ -17,8 +16,8 @@ from formula_kit.train.job import Job
 
 T = TypeVar("T")
 
-_MOST_PADDING = 512  # Tokens. More cost about as much as another call of the network does.
-_NO_IMAGE = Image.new("RGB", (1, 1))
+# Tokens. More cost about as much as another call of the network does, which on a GPU is the host's time.
+_MOST_PADDING, _MOST_PADDING_ON_GPU = 512, 4096
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class MicroBatch:
     """
 
     examples: Sequence[Example]
-    """Without their images, which `pictures` replaces."""
+    """From a worker process they come without their images."""
     requests: list[list[int]]
     input_ids: Tensor
     """Rows × tokens. Padding is on the right, where causal attention ignores it without a mask."""
@@ -75,8 +74,9 @@ def collate(model: Model, examples: Sequence[Example]) -> MicroBatch:
         # Idefics3 gives rows × tiles, and fills up the shorter rows with tiles of zeros.
         is_real = pictures["pixel_values"].flatten(2).any(2)
         pictures = {name: value[is_real][:, None] for name, value in pictures.items()}
+        if "pixel_attention_mask" in pictures:  # In int64 it would outweigh the pixels.
+            pictures["pixel_attention_mask"] = pictures["pixel_attention_mask"].bool()
     tiles = (is_image.sum(1) * len(pictures["pixel_values"]) // is_image.sum()).tolist()
-    examples = [replace(example, image=_NO_IMAGE) for example in examples]
     return MicroBatch(examples, requests, input_ids, positions_of(is_image), positions_of(is_answer), pictures, tiles)
 
 
@@ -84,12 +84,15 @@ def positions_of(mask: np.ndarray) -> Tensor:
     return torch.from_numpy(np.flatnonzero(mask))
 
 
-def split_by_tokens(items: Iterable[T], length: Callable[[T], int], budget: int) -> Iterator[list[T]]:
+def split_by_tokens(
+    items: Iterable[T], length: Callable[[T], int], budget: int, device: torch.device
+) -> Iterator[list[T]]:
     """Cut rows that are sorted by length where the budget is spent, or where padding would outweigh a call."""
     rows: list[T] = []
+    most_padding = _MOST_PADDING if device.type == "cpu" else _MOST_PADDING_ON_GPU
     for item in items:
         padding = len(rows) * (length(item) - length(rows[-1])) if rows else 0
-        if rows and ((len(rows) + 1) * length(item) > budget or padding > _MOST_PADDING):
+        if rows and ((len(rows) + 1) * length(item) > budget or padding > most_padding):
             yield rows
             rows = []
         rows.append(item)
@@ -99,7 +102,7 @@ def split_by_tokens(items: Iterable[T], length: Callable[[T], int], budget: int)
 
 def micro_batches(model: Model, job: Job, examples: Iterable[Example], budget: int) -> list[MicroBatch]:
     """The examples from the shortest on, in micro-batches of at most `budget` tokens, or else of one example."""
-    groups = split_by_tokens(sorted(examples, key=_length), _length, budget)
+    groups = split_by_tokens(sorted(examples, key=_length), _length, budget, job.device)
     return [collate(model, group).rounded(job.dtype) for group in groups]
 
 

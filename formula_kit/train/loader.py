@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 
@@ -51,9 +52,12 @@ def batches(model: Model, job: Job, settings: Pass, budget: int, first_step: int
         groups = islice(chain.from_iterable(map(regroup, starts)), skipped_steps, None)
         yield from ordered_map(collate, groups, workers=min(threads, _COLLATING_THREADS) or 1)
 
+    def prepare_window(start: int) -> list[Batch]:
+        return [list(map(_without_images, collate(examples))) for examples in regroup(start, 1)]
+
     def in_processes(workers: int) -> Generator[Batch, None, None]:
         with _one_thread_each():
-            whole = ordered_map(lambda at: list(map(collate, regroup(at, 1))), starts, workers=workers, processes=True)
+            whole = ordered_map(prepare_window, starts, workers=workers, processes=True)
             yield from islice(chain.from_iterable(whole), skipped_steps, None)
 
     skipped_windows, skipped_steps = divmod(first_step, settings.sort_window)
@@ -73,6 +77,11 @@ def _windows_that_fit(model: Model, job: Job, window: int) -> int:
     sample = sum(value.nbytes for value in model.encode([Image.new("RGB", WIDE_IMAGE)]).values())
     shared = shutil.disk_usage("/dev/shm").free  # Docker gives 64 MB.
     return int(min(_HOST_SHARE * host_memory(), _SHARED_MEMORY_SHARE * shared) // (window * sample)) - 2
+
+
+def _without_images(part: MicroBatch) -> MicroBatch:
+    """Tensors travel in shared memory, but images would clog a pipe."""
+    return replace(part, examples=[replace(example, image=Image.new("L", (1, 1))) for example in part.examples])
 
 
 @contextmanager

@@ -81,7 +81,7 @@ def score_answers(
     trees = sorted(
         chain.from_iterable(_trees(*groups[key], plan.micro_batch_tokens) for key in sorted(groups)), key=len
     )
-    batches = list(split_by_tokens(trees, len, plan.micro_batch_tokens))
+    batches = list(split_by_tokens(trees, len, plan.micro_batch_tokens, network.device))
     largest = max(batches, key=lambda batch: len(batch) * len(batch[-1]))
     plan.note(len(largest) * len(largest[-1]), sum(len(tree.paths) for tree in largest), training=True)
 

@@ -11,7 +11,6 @@ from formula_kit.model import cpu
 from formula_kit.model.model import Model, load_model
 from formula_kit.model.precision import LossScale, autocast
 from formula_kit.train import forward
-from formula_kit.train.draws import Draws
 from formula_kit.train.loader import batches
 from formula_kit.train.loop import train_pass
 from formula_kit.train.loss import answer_loss
@@ -33,8 +32,7 @@ def gradient(job, settings, *, stock):
             weight.data.copy_(0.01 * torch.randn(weight.shape))
     batch, loss = next(batches(model, job, settings, 8192)), 0
     if stock:
-        draws = Draws(model, job, settings)
-        for example in (draws.example(example.position) for part in batch for example in part.examples):
+        for example in (example for part in batch for example in part.examples):
             inputs = {name: value.to(job.device) for name, value in model.encode([example.image]).items()}
             answer = torch.tensor([example.answer], device=job.device)
             labels = torch.cat([torch.full_like(inputs["input_ids"], -100), answer], 1)

@@ -2,15 +2,24 @@
 # one a line, such as a part of im2latex-100k's. They are rendered as the organisers' are, and a tenth is held out:
 #   formula-kit run granite --set data.real.path=formulas.txt
 model: ibm-granite/granite-docling-258M
-max_tiles: 1  # A third of the time a sample, which is enough to learn how the labels are written.
+max_tiles: 4  # A line of text is then 1,024 px wide. With 1 it trains faster, and misreads nearly twice as many tokens.
 data:
   real: {path: formulas.txt}
-  synthetic: {generate: {like: real, count: 3000}}
+  synthetic: {generate: {like: real, count: 24000}}
 holdout: 0.1
 degradation: {operations: 2, magnitude: 0.5}
-passes:  # Sized for a CPU. On a GPU, raise the count and the epochs.
-  - &lora {name: llm, parts: [llm], rank: 32, alpha: 64, learning_rate: 5.0e-4, epochs: 0.7, batch_size: 8, schedule: linear}
-  - {<<: *lora, name: projector, parts: [projector], learning_rate: 2.0e-4, epochs: 0.06}
-  - {<<: *lora, name: vision, parts: [vision], learning_rate: 1.0e-4, epochs: 0.08}
-  # A line of text is now 1,024 px wide, not 512.
-  - {<<: *lora, name: llm-projector, parts: [llm, projector], learning_rate: 2.0e-4, epochs: 0.24, max_tiles: 4}
+passes:
+  - &lora
+    name: llm
+    parts: [llm]
+    data: [real, real, real, synthetic]
+    rank: 64
+    alpha: 128
+    learning_rate: 5.0e-4
+    steps: 400
+    batch_size: 32
+    sort_window: 2
+    schedule: linear
+  - {<<: *lora, name: projector, parts: [projector], learning_rate: 2.0e-4, steps: 60}
+  - {<<: *lora, name: vision, parts: [vision], learning_rate: 2.0e-4, steps: 400}
+  - {<<: *lora, name: llm-projector, parts: [llm, projector], learning_rate: 3.0e-4, steps: 600}
