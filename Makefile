@@ -4,7 +4,7 @@ BIN := .venv/bin
 TEX_PACKAGES := texlive-latex-base preview-latex-style dvipng
 STYLE_PACKAGES := texlive-fonts-recommended texlive-latex-recommended texlive-latex-extra latex-cjk-chinese-arphic-gbsn00lp
 
-.PHONY: run test lint lowest tex styles browser swift host
+.PHONY: run test lint tex styles browser swift host
 
 run: tex .venv/.has-model
 	$(BIN)/formula-kit run quick
@@ -18,19 +18,6 @@ lint: .venv/.has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-
-# The tests, with each dependency at its lower bound. Run it with PYTHON=python3.10, and for GRPO with python3.11.
-LOWEST := .venv-lowest
-LOWEST_EXTRA = $(shell $(PYTHON) -c "import sys; print('rl' if sys.version_info >= (3, 11) else 'model')")
-TESTS ?= -n auto --dist loadfile
-
-lowest: styles browser
-	$(PYTHON) -m venv --clear $(LOWEST)
-	$(LOWEST)/bin/python -m pip install --quiet uv
-	$(LOWEST)/bin/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct --extra $(LOWEST_EXTRA) \
-		--output-file $(LOWEST)/pins.txt pyproject.toml
-	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --constraint $(LOWEST)/pins.txt --editable ".[dev]"
-	$(LOWEST)/bin/pytest $(TESTS)
 
 tex:
 	@{ command -v latex && command -v dvipng && kpsewhich preview.sty; } >/dev/null || sh .ci/install $(TEX_PACKAGES)

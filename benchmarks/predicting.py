@@ -9,7 +9,6 @@ import argparse
 import math
 import time
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 from benchmarks.tables import header, row
 from benchmarks.workload import cpu_clock, held_out_arxiv
@@ -19,7 +18,6 @@ from formula_kit.model.model import Model, load_model
 from formula_kit.parallel import batched
 from formula_kit.predict import Decoding, extract_latex, predict_samples
 
-T = TypeVar("T")
 BUDGET, BATCH_SIZE = 256, 32
 
 
@@ -37,7 +35,7 @@ def generate_sorted(model: Model, samples: Sequence[Sample]) -> list[str]:
     return [answers[number] for number in range(len(images))]
 
 
-def timed(model: Model, work: Callable[[], T]) -> tuple[T, float]:
+def timed[T](model: Model, work: Callable[[], T]) -> tuple[T, float]:
     clock = cpu_clock if model.network.device.type == "cpu" else time.perf_counter
     start = clock()
     return work(), clock() - start

@@ -4,13 +4,11 @@ import math
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from formula_kit.latex import ParseError, symbol_count, to_latex, tokenize
 from formula_kit.latex.normal import normal_tree
 from formula_kit.latex.tree import Array, Nodes, Scripts, Symbol, branches, walk
 
-K = TypeVar("K", bound=Hashable)
 NO_ENVIRONMENT = "(none)"
 
 
@@ -104,7 +102,7 @@ def compare(first: Profile, second: Profile) -> Comparison:
     )
 
 
-def jensen_shannon(first: Counter[K], second: Counter[K]) -> float | None:
+def jensen_shannon[K: Hashable](first: Counter[K], second: Counter[K]) -> float | None:
     return math.fsum(_terms(_shares(first), _shares(second)).values()) if first and second else None
 
 
@@ -129,12 +127,12 @@ def quantile(histogram: Counter[int], share: float) -> int:
     return value
 
 
-def _shares(counts: Counter[K]) -> dict[K, float]:
+def _shares[K: Hashable](counts: Counter[K]) -> dict[K, float]:
     total = counts.total()
     return {name: count / total for name, count in counts.items()}
 
 
-def _terms(a: Mapping[K, float], b: Mapping[K, float]) -> dict[K, float]:
+def _terms[K: Hashable](a: Mapping[K, float], b: Mapping[K, float]) -> dict[K, float]:
     pairs = {name: (a.get(name, 0.0), b.get(name, 0.0)) for name in (*a, *b)}
     return {name: sum(p * math.log2(2 * p / sum(pair)) for p in pair if p) / 2 for name, pair in pairs.items()}
 

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TypeVar
 
 import cv2
 import numpy as np
@@ -26,8 +25,6 @@ from formula_kit.latex.dialects import to_latex
 from formula_kit.parallel import FORKS, core_count, even_batches, ordered_map
 from formula_kit.progress import log, progress
 from formula_kit.render import COMPETITION, Style, versions
-
-T = TypeVar("T")
 
 # Large enough to spread the cost of starting TeX, and small enough to keep every core busy to the end.
 _LARGEST_BATCH = 500
@@ -117,7 +114,7 @@ def signature(settings: ScoreSettings, styles: set[Style]) -> str:
     return "|".join(f"{name}:{value}" for name, value in fields.items() if value)
 
 
-def share_out(items: Iterable[T], workers: int) -> Iterator[list[T]]:
+def share_out[T](items: Iterable[T], workers: int) -> Iterator[list[T]]:
     return even_batches(items, workers, _SMALLEST_BATCH, _LARGEST_BATCH)
 
 

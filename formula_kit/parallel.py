@@ -11,12 +11,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from itertools import chain, islice
-from typing import Any, TypeVar
+from typing import Any
 
 from formula_kit.errors import FormulaKitError
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 FORKS = sys.platform == "linux"
 """Whether worker processes are forked. They then start at once, share the parent's memory, and run any function."""
@@ -28,20 +25,20 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+def batched[T](items: Iterable[T], size: int) -> Iterator[list[T]]:
     iterator = iter(items)
     while batch := list(islice(iterator, size)):
         yield batch
 
 
-def even_batches(items: Iterable[T], workers: int, smallest: int, largest: int) -> Iterator[list[T]]:
+def even_batches[T](items: Iterable[T], workers: int, smallest: int, largest: int) -> Iterator[list[T]]:
     """Batches of up to `largest` items, and smaller ones where that gives every worker a share."""
     iterator = iter(items)
     head = list(islice(iterator, workers * largest))
     return batched(chain(head, iterator), max(smallest, math.ceil(len(head) / workers)))
 
 
-def ordered_map(
+def ordered_map[T, R](
     function: Callable[[T], R], items: Iterable[T], *, workers: int | None = None, processes: bool = False
 ) -> Iterator[R]:
     """Like `map`, on `workers` threads (all cores by default), reading only a little ahead of the consumer.

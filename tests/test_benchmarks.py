@@ -19,5 +19,4 @@ def test_the_results_page_names_benchmarks_that_exist():
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_benchmark_imports_only_what_exists(name):
-    pytest.importorskip("trl")
     importlib.import_module(f"benchmarks.{name}")

@@ -31,7 +31,6 @@ def test_a_style_whose_packages_are_missing_is_named_with_their_install_line(mon
 
 
 def test_the_rehearsal_runs_every_stage_without_tex_and_goes_on_after_a_failure(monkeypatch, caplog):
-    pytest.importorskip("trl", reason="GRPO needs Python 3.11")
     train = rehearsal.train_pass
 
     def fail_once(job, settings):
@@ -50,7 +49,6 @@ def test_the_rehearsal_runs_every_stage_without_tex_and_goes_on_after_a_failure(
 
 
 def test_no_stage_lets_cudnn_plan_its_attention_and_the_callers_choice_comes_back(monkeypatch):
-    pytest.importorskip("trl", reason="GRPO needs Python 3.11")
     attend, allowed = torch.nn.functional.scaled_dot_product_attention, []
 
     def watched(*args, **options):

@@ -6,7 +6,7 @@ The steps are generators, which yield what they need rendered. So the checks of 
 from collections.abc import Generator, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from formula_kit.decoding.checking.differences import differences
 from formula_kit.decoding.checking.editing.rebuild import transcribe
@@ -37,8 +37,7 @@ class _Drawn(NamedTuple):
     rendering: Rendering
 
 
-T = TypeVar("T")
-Steps = Generator[list[Request], list[Rendering], T]
+type Steps[T] = Generator[list[Request], list[Rendering], T]
 
 
 class ImageCheck:

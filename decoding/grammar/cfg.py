@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from enum import Enum
 from functools import wraps
 from string import ascii_letters, digits
-from typing import Concatenate, ParamSpec, TypeAlias, TypeVar
+from typing import Concatenate
 
 
 class Guard(Enum):
@@ -17,19 +17,16 @@ class Guard(Enum):
     FORGET = "the rule sees to it that no letter, [, * or backtick comes next"
 
 
-Terminal: TypeAlias = frozenset[str]
+type Terminal = frozenset[str]
 """Any one of these strings."""
 RUN = "\0"
 """After a terminal's character: a lexer may go on to take more of its family, which the rules would allow anyway."""
 BLANKS = " \t\r\n"
 PLAIN = ascii_letters + digits + BLANKS + '+-*/=<>()[|,.;:!?@"~'
-Item: TypeAlias = str | Terminal | Guard
+type Item = str | Terminal | Guard
 """A string names a rule."""
-Alternative: TypeAlias = tuple[Item, ...]
-Rules: TypeAlias = dict[str, list[Alternative]]
-
-P = ParamSpec("P")
-B = TypeVar("B", bound="Builder")
+type Alternative = tuple[Item, ...]
+type Rules = dict[str, list[Alternative]]
 
 
 def one_of(*strings: str) -> Terminal:
@@ -77,7 +74,9 @@ class Builder:
         return self.declare(name, lambda: [(), (name, *items)])
 
 
-def rule(method: Callable[Concatenate[B, P], Iterable[Alternative]]) -> Callable[Concatenate[B, P], str]:
+def rule[B: Builder, **P](
+    method: Callable[Concatenate[B, P], Iterable[Alternative]],
+) -> Callable[Concatenate[B, P], str]:
     """Turn a method that yields alternatives into one that returns the name of their rule."""
 
     @wraps(method)

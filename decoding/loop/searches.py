@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,9 +14,9 @@ from formula_kit.decoding.loop.stock_cache import prepare_generation
 from formula_kit.decoding.prefix import Prefix
 from formula_kit.decoding.transfer import download, likeliest, masked, ranked, upload
 
-Budgets: TypeAlias = Sequence[int] | Mapping[int, int]
+type Budgets = Sequence[int] | Mapping[int, int]
 """The most tokens of a reply, the end token among them, by the prompt's number."""
-Warp: TypeAlias = Callable[[Sequence[Reply], Tensor], Tensor]
+type Warp = Callable[[Sequence[Reply], Tensor], Tensor]
 """From logits to those to sample from. It may overwrite them."""
 
 # Nats below the best beam. On 240 arXiv formulas, each search that was put right had all its beams within 3.

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
-from datetime import datetime, timezone
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -92,7 +92,7 @@ class Leaderboard:
             raise FormulaKitError(f"the run {name} has no prediction for any of the references")
         settings = "|".join(part for part in card.signature.split("|") if part.startswith(_DECISIVE))
         key = hashlib.sha256(f"{card.references}|{settings}".encode()).hexdigest()[:8]
-        added = datetime.now(timezone.utc).isoformat(timespec="seconds")
+        added = datetime.now(UTC).isoformat(timespec="seconds")
         details = added, card.signature, json.dumps(card.figures()), json.dumps(recipe, default=str)
         origin = decoding.mode, decoding.models, source and _printable(source)
         with self._transaction(write=True, create=True) as db:

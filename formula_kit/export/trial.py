@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import transformers
@@ -25,8 +25,6 @@ from formula_kit.predict import Checkpoint, Decoding, predict_samples
 from formula_kit.predict.reply import extract_hosted
 from formula_kit.predict.settings import HOSTED_TOKENS
 from formula_kit.progress import progress
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -98,7 +96,7 @@ def _saved(sample: Sample, file: Path) -> str:
     return str(file)
 
 
-def _counted(items: Iterable[T], total: int) -> Iterator[T]:
+def _counted[T](items: Iterable[T], total: int) -> Iterator[T]:
     with progress("Trying the export", total, unit="image") as bar:
         for item in items:
             yield item

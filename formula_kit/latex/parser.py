@@ -27,7 +27,6 @@ from formula_kit.latex.tree import (
     Dollars,
     Fenced,
     Group,
-    N,
     Node,
     Nodes,
     Row,
@@ -81,7 +80,7 @@ class _Parser(Cursor):
     offsets: list[int]
     """Where each token starts, if `spans` are recorded."""
 
-    def located(self, node: N, start: int, end: int | None = None) -> N:
+    def located[N: Node](self, node: N, start: int, end: int | None = None) -> N:
         """Record that a node was read from the token at `start` up to `end`, or up to the cursor."""
         if self.spans is None:
             return node

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias, TypeVar, cast
+from typing import NamedTuple, cast
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,10 +77,9 @@ class Dollars:
     body: "Nodes"
 
 
-Node: TypeAlias = Symbol | Group | Call | Scripts | Fenced | Array | Dollars
-Nodes: TypeAlias = tuple[Node, ...]
-Argument: TypeAlias = Nodes | str | None
-N = TypeVar("N", bound=Node)
+type Node = Symbol | Group | Call | Scripts | Fenced | Array | Dollars
+type Nodes = tuple[Node, ...]
+type Argument = Nodes | str | None
 
 
 class Span(NamedTuple):
@@ -100,7 +99,7 @@ class Spans:
         self._spans: dict[int, Span] = {}
         self._nodes: list[Node] = []  # An id is unique only while its object lives.
 
-    def add(self, node: N, span: Span) -> N:
+    def add[N: Node](self, node: N, span: Span) -> N:
         """Returns the node to put in the tree: a copy of a symbol, since the parser shares those."""
         own = cast(N, Symbol(node.text)) if isinstance(node, Symbol) else node
         self._spans[id(own)] = span

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Protocol
 
 from PIL import Image
 
@@ -15,9 +15,9 @@ from formula_kit.predict.settings import Checkpoint, Decoding, Endpoint
 if TYPE_CHECKING:
     from formula_kit.model.model import Model
 
-AnyModel: TypeAlias = "str | Path | Checkpoint | Model | Endpoint"
+type AnyModel = str | Path | Checkpoint | Model | Endpoint
 """A name that `load_model` takes, alone or with options; a loaded model; or a server."""
-Models: TypeAlias = "AnyModel | Sequence[AnyModel]"
+type Models = AnyModel | Sequence[AnyModel]
 
 
 class Backend(Protocol):

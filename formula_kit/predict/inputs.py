@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
 
 from formula_kit.dataset import Sample, read_samples
 from formula_kit.decoding.checking import InputImage
@@ -12,7 +11,7 @@ from formula_kit.errors import FormulaKitError
 from formula_kit.images import ImageLike, is_blank, load_image, open_image
 from formula_kit.predict.settings import Mode
 
-Samples: TypeAlias = str | Path | Iterable[Sample | ImageLike]
+type Samples = str | Path | Iterable[Sample | ImageLike]
 """A dataset's path, or samples, or bare images."""
 
 _WINDOW_PIXELS = 64_000_000  # About 250 MB of pictures.

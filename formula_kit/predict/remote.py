@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from PIL import Image
 from pydantic import ValidationError
@@ -23,9 +23,6 @@ from formula_kit.predict.loops import LoopGuard
 from formula_kit.predict.prediction import Answer
 from formula_kit.predict.probing import Fields, grammar_fields, is_original, refuse_replaced_template, sampling_fields
 from formula_kit.predict.settings import Decoding, Endpoint
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _GIVE_UP_AFTER = 8  # Images in a row that got no reply.
 _CANDIDATE_TEMPERATURE = 0.8
@@ -85,7 +82,7 @@ class RemoteBackend:
         found = self._map(lambda ask: self._answer(*ask), asks)
         return [[a.latex for a in found[at : at + count] if a.latex] for at in range(0, len(found), count)]
 
-    def _map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    def _map[T, R](self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         # `ordered_map` would idle behind one slow reply, and wait for every retry after an interruption.
         pool = ThreadPoolExecutor(self._concurrency)
         try:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -13,8 +12,6 @@ from formula_kit.model.model import Model
 from formula_kit.train.draws import Example
 from formula_kit.train.forward import is_separable
 from formula_kit.train.job import Job
-
-T = TypeVar("T")
 
 # Tokens. More cost about as much as another call of the network does, which on a GPU is the host's time.
 _MOST_PADDING, _MOST_PADDING_ON_GPU = 512, 4096
@@ -84,7 +81,7 @@ def positions_of(mask: np.ndarray) -> Tensor:
     return torch.from_numpy(np.flatnonzero(mask))
 
 
-def split_by_tokens(
+def split_by_tokens[T](
     items: Iterable[T], length: Callable[[T], int], budget: int, device: torch.device
 ) -> Iterator[list[T]]:
     """Cut rows that are sorted by length where the budget is spent, or where padding would outweigh a call."""

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import distributed
@@ -13,8 +13,6 @@ from torch import distributed
 from formula_kit.errors import FormulaKitError
 from formula_kit.model.hardware import pick_device
 from formula_kit.parallel import batched
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -40,7 +38,7 @@ class Cluster:
     def leads(self) -> bool:
         return self.rank == 0
 
-    def once(self, work: Callable[[], T]) -> T:
+    def once[T](self, work: Callable[[], T]) -> T:
         """Let the leader do `work`, and give every process its result or its refusal."""
         if self.size == 1:
             return work()
@@ -55,7 +53,7 @@ class Cluster:
             raise shared[0]
         return shared[0]
 
-    def gather(self, own: T) -> list[T]:
+    def gather[T](self, own: T) -> list[T]:
         """Every process's value, by rank."""
         values = [own] * self.size
         if self.size > 1:

@@ -40,7 +40,7 @@ class Draws:
 
     def sample(self, position: int) -> Sample:
         epoch, place = divmod(position, len(self._samples))
-        return self._samples[self._order(epoch)[place]]
+        return self._samples[int(self._order(epoch)[place])]
 
     def example(self, position: int) -> Example:
         sample = self.sample(position)

@@ -50,7 +50,7 @@ def training_set(job: Job, settings: SelfTraining) -> list[Sample]:
         log.info("Left out of %s: %d images that duplicate a validation sample", settings.name, len(leaks))
 
     order = np.random.default_rng(derive_seed(job.seed, settings.name, "hard")).permutation(len(job.samples))
-    tried = [job.samples[index] for index in order[: settings.hard_candidates]]
+    tried = [job.samples[index] for index in order[: settings.hard_candidates].tolist()]
     hard = _labelled(tried, lambda chunk: _missed(model(), chunk, job, settings), job.scratch / "hard", "Searching")
     log.info(
         "%s: %d of %d images have a confirmed answer; %d of %d labelled samples are hard",

@@ -8,8 +8,6 @@ from formula_kit.recipe import load_recipe
 from formula_kit.recipe.plan import plan_recipe
 from formula_kit.recipe.runner import run_recipe
 
-pytest.importorskip("trl", reason="GRPO needs Python 3.11")
-
 
 def test_the_memory_of_grpo_covers_the_cache_of_its_sampling(tmp_path):
     # A thin network with wide keys, so that the cache outweighs what a training step holds.

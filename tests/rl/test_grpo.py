@@ -7,9 +7,6 @@ from statistics import fmean
 import numpy as np
 import pytest
 import torch
-
-pytest.importorskip("trl", reason="GRPO needs Python 3.11")
-
 from transformers import InternVLVisionModel
 
 from formula_kit.augment import Degradation

@@ -109,7 +109,6 @@ def test_a_recipe_learns_from_a_folder_of_images(cli, recipe, tmp_path):
 
 
 def test_a_dry_run_counts_every_kind_of_pass(cli, recipe):
-    pytest.importorskip("trl", reason="GRPO needs Python 3.11")
     outcome = cli("run", recipe, "--dry-run", "--set", "passes.first.kind=grpo", "--set", "passes.first.steps=5")
     rows = {line.split()[0]: line.split()[2:4] for line in outcome.out.splitlines()}
     assert (outcome.status, rows["first"], rows["own"]) == (0, ["10", "5"], ["12", "2"])

@@ -85,7 +85,7 @@ def align(seen: np.ndarray, ink: np.ndarray, *, loose: bool = False) -> Alignmen
     upright = cv2.warpAffine(seen, start, (width, height), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
     bold = (drawn > 0).astype(np.float32)
     # Dropping alpha makes glyphs bold. The amount of ink says how far that is so.
-    boldness = float(np.clip((upright.sum() - drawn.sum()) / max(bold.sum() - drawn.sum(), 1), 0, 1))
+    boldness = float(np.clip((upright.sum() - drawn.sum()) / max(float(bold.sum() - drawn.sum()), 1), 0, 1))
     likeness = cv2.addWeighted(bold, boldness, drawn, 1 - boldness, 0)
     shift_x, shift_y = _refine(upright, likeness)
     x, y = np.arange(width, dtype=np.float32) + shift_x, np.arange(height, dtype=np.float32)[:, None] + shift_y
@@ -209,7 +209,7 @@ def _follow_glyphs(seen: np.ndarray, drawn: np.ndarray, reach: float) -> np.ndar
     owners = np.where(rules, bars + (first_rule - 1), glyphs)
     # Each pixel goes with the nearest ink.
     _, nearest = cv2.distanceTransformWithLabels(1 - inked, cv2.DIST_L1, 3, labelType=cv2.DIST_LABEL_PIXEL)
-    owners = np.r_[0, owners[inked > 0]][nearest]
+    owners = np.r_[0, owners[inked > 0]][np.asarray(nearest, np.int32)]
     count = int(owners.max()) + 1
     model, target = (cv2.GaussianBlur(image, (0, 0), 1.5) for image in (drawn, seen))
     rows, columns = np.nonzero(model > 0.04)

@@ -141,7 +141,7 @@ class InputImage:
             return self._alpha.astype(np.float32)
         # The channels count equally, which averages their noise and survives the loss of one.
         grey = cv2.transform(np.asarray(self.picture), np.full((1, 3), 1 / 3))
-        counts = np.bincount(grey.ravel(), minlength=256)
+        counts = np.bincount(np.asarray(grey, np.uint8).ravel(), minlength=256)
         paper = 255 if self.pristine else np.searchsorted(counts.cumsum(), 0.6 * grey.size)
         return np.float32(paper) - grey
 

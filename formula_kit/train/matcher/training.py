@@ -76,7 +76,7 @@ def fit_matcher(model: Model, cases: Sequence[Case], job: Job, settings: Matchin
     with progress(f"Training {settings.name}", steps, unit="step") as bar:
         for step, numbers in enumerate(islice(batched(order, max(2, settings.batch_size)), steps)):
             with autocast(job.device, dtype):
-                losses = matcher_losses(network, [learnt[number] for number in numbers], settings)
+                losses = matcher_losses(network, [learnt[int(number)] for number in numbers], settings)
             loss = torch.stack(list(losses.values())).sum()
             loss.backward()
             norm = torch.nn.utils.clip_grad_norm_(weights, settings.max_grad_norm)
