@@ -8,6 +8,7 @@ import contextlib
 import gc
 import os
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,16 +32,21 @@ class Finished(Exception):
     pass
 
 
-class Stopwatch(RunLog):
-    """Reads the CPU time of this process and its children at each step, and ends the pass at its last."""
+def family_cpu_time() -> float:
+    """Of this process and its running children."""
+    family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    return sum(sum(process.cpu_times()[:2]) for process in family)
 
-    def __init__(self, folder: Path, steps: int) -> None:
+
+class Stopwatch(RunLog):
+    """Reads a clock at each step, and ends the pass at its last."""
+
+    def __init__(self, folder: Path, steps: int, clock: Callable[[], float] = family_cpu_time) -> None:
         super().__init__(folder)
-        self.steps, self.times = steps, [0.0]
+        self.steps, self.clock, self.times = steps, clock, [0.0]
 
     def add(self, name: str, step: int, **values: float) -> None:
-        family = [psutil.Process(), *psutil.Process().children(recursive=True)]
-        self.times.append(sum(sum(process.cpu_times()[:2]) for process in family))
+        self.times.append(self.clock())
         if step == self.steps:
             raise Finished
 

@@ -89,7 +89,8 @@ def find_marks(ink: np.ndarray, cut: float, linear: np.ndarray | None = None) ->
         inked[:] = False
     count, labels = cv2.connectedComponents(inked.view(np.uint8))
     where = np.flatnonzero(inked)
-    owner, weight = np.asarray(labels, np.int32).ravel()[where] - 1, ink.ravel()[where].astype(np.float64)
+    owner: np.ndarray = labels.ravel()[where] - 1
+    weight = ink.ravel()[where].astype(np.float64)
     magnified = 1 if linear is None else max(np.linalg.det(linear), 1)
     heavy = np.bincount(owner, weight, count - 1) * magnified >= _SMALLEST_MASS * weight.max(initial=0)
     heavy &= np.count_nonzero(heavy) <= _MOST_DESCRIBED

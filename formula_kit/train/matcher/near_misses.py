@@ -19,7 +19,7 @@ _CLASSES = (
     list(ascii_uppercase),
     list(GREEK),
     ["+", "-", r"\pm", r"\mp", r"\times", r"\cdot", "/", r"\otimes"],
-    ["=", "<", ">", r"\equiv", r"\sim", r"\approx", r"\leq", r"\geq", r"\neq", r"\to", r"\in"],
+    ["=", "<", ">", r"\equiv", r"\sim", r"\approx", r"\le", r"\ge", r"\ne", r"\to", r"\in"],
     [r"\sum", r"\prod", r"\int", r"\oint"],
     [r"\sin", r"\cos", r"\tan", r"\log", r"\ln", r"\exp", r"\sinh", r"\cosh"],
 )
