@@ -29,13 +29,13 @@ styles: tex
 browser:
 	@command -v chromium >/dev/null || sh .ci/install chromium fonts-dejavu-core
 
-# ms-swift, for `backend: swift`. It needs an older trl than GRPO does.
+# ms-swift, for `backend: swift`. It needs an older trl and PyTorch.
 swift: .venv-swift/.ready
 
 # The organisers' version of transformers, for `export --host-python`.
 host: .venv-host/.ready
 
-# These two borrow whatever suits them from .venv, so PyTorch is installed once.
+# These two borrow whatever suits them from .venv.
 PACKAGES_swift := --editable ".[swift]"
 # The extra brings an older `kernels`: transformers imports the one in .venv otherwise, and fails.
 # The original format's own code imports timm and einops.

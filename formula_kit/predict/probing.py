@@ -32,7 +32,7 @@ def grammar_fields(probe: Probe) -> Fields:
     """Servers ignore fields that they don't know, so each dialect must first prove itself by forcing a word."""
     for name, dialect in _GRAMMAR_DIALECTS.items():
         trial = probe(dialect(f'root ::= "{_WATCHWORD}"'), None)
-        # Both servers default to xgrammar, which reads GBNF. With llguidance they refuse ours, and take Lark.
+        # Both servers default to xgrammar, which reads GBNF. With llguidance 1.7 they refuse ours, and take Lark.
         for notation in ("gbnf", "lark") if trial and trial.text.strip() == _WATCHWORD else ():
             if probe(fields := dialect(export_grammar(notation)), None):
                 log.info("The server takes the grammar as %s does, in %s", name, notation)

@@ -11,6 +11,7 @@ from formula_kit.files import atomic
 from formula_kit.model.parts import part_of
 from formula_kit.model.precision import LossScale
 from formula_kit.train.job import Job, derive_seed, refuse_divergence
+from formula_kit.train.muon import Muon
 from formula_kit.train.settings import Pass
 
 STATE_FILE = "state.pt"
@@ -25,7 +26,7 @@ class TrainingState:
         self.weights = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
         self._vision = [weight for name, weight in self.weights.items() if part_of(name) == "vision"]
         tables = [network.get_input_embeddings().weight, network.get_output_embeddings().weight]
-        self.optimizers = new_optimizers(list(self.weights.values()), tables, settings)
+        self.optimizers = new_optimizers(list(self.weights.values()), tables, settings, job.dtype)
         self._scale, self._saved_at = LossScale(job.dtype), time.monotonic()
         if (job.scratch / STATE_FILE).exists():
             self._restore()
@@ -105,7 +106,7 @@ def set_rate(optimizers: Iterable[torch.optim.Optimizer], rate: float) -> None:
 
 
 def new_optimizers(
-    weights: list[torch.nn.Parameter], tables: list[torch.Tensor], settings: Pass
+    weights: list[torch.nn.Parameter], tables: list[torch.Tensor], settings: Pass, dtype: torch.dtype
 ) -> list[torch.optim.Optimizer]:
     """Muon orthogonalises the updates of hidden matrices. Vectors and `tables`, the embeddings and head, use AdamW."""
     hidden, decayed, vectors = (list[torch.nn.Parameter]() for _ in range(3))
@@ -117,5 +118,5 @@ def new_optimizers(
     groups = [{"params": decayed, "weight_decay": settings.weight_decay}, {"params": vectors, "weight_decay": 0.0}]
     optimizers: list[torch.optim.Optimizer] = [torch.optim.AdamW(groups, betas=(0.9, 0.95), fused=True)]
     if hidden:
-        optimizers.append(torch.optim.Muon(hidden, weight_decay=settings.weight_decay, adjust_lr_fn="match_rms_adamw"))
+        optimizers.append(Muon(hidden, settings.weight_decay, dtype))
     return optimizers

@@ -149,7 +149,13 @@ def test_the_grammar_is_sent_only_in_a_dialect_that_the_server_obeys(server, eas
 
 def test_a_server_that_compiles_with_llguidance_gets_the_lark_grammar(server, easy):
     server.dialect = "ebnf"
-    server.grammar_fault = lambda text: LLMatcher.validate_grammar(grammar_from("ebnf", text), LLTokenizer("byte"))
+
+    def fault(text):  # As llguidance 1.7 does, which vLLM pins. Later releases read our GBNF too.
+        if text == export_grammar("gbnf"):
+            return "invalid grammar"
+        return LLMatcher.validate_grammar(grammar_from("ebnf", text), LLTokenizer("byte"))
+
+    server.grammar_fault = fault
     assert ask(server, easy[:1], mode="constrained")[0].latex == easy[0].latex
     assert server.asked[0][2]["ebnf"] == export_grammar("lark")
 

@@ -69,7 +69,7 @@ def fit_matcher(model: Model, cases: Sequence[Case], job: Job, settings: Matchin
     torch.manual_seed(seed)
     network = new_network(model.network, cross_attention=settings.cross_attention).to(job.device)
     weights = list(network.parameters())
-    optimizers = new_optimizers(weights, [network.words.weight, network.fault.weight], settings)
+    optimizers = new_optimizers(weights, [network.words.weight, network.fault.weight], settings, job.dtype)
     order = chain.from_iterable(np.random.default_rng([seed, epoch]).permutation(len(learnt)) for epoch in count())
     dtype = torch.bfloat16 if job.dtype == torch.bfloat16 else torch.float32  # float16 would need a loss scale.
     job.log.rewind(settings.name, 0)
