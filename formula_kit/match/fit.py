@@ -14,8 +14,6 @@ class Fit:
     """That the formula has the image's symbols, if half of all formulas do and the rest are near misses."""
     confidence: float
     """The same, if the formula is a model's best answer. That is wrong in subtler ways than a label is."""
-    log_likelihood: float
-    """That the matcher's own model gives the formula."""
     resembles: bool
     """Whether the embeddings are alike, and the image is legible. If not, the other fields mean little."""
     familiar: bool = True

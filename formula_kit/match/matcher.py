@@ -22,8 +22,9 @@ from formula_kit.latex.tokens import TOKEN, tokenize
 from formula_kit.latex.tree import Span
 from formula_kit.match.fit import Fit
 from formula_kit.match.network import WIDE, MatcherNetwork, pair_scores
-from formula_kit.match.reading import read, second_view
+from formula_kit.match.reading import read
 from formula_kit.match.symbols import as_read, is_unseen
+from formula_kit.match.views import further_views, second_view
 from formula_kit.model.checkpoint import find_model
 from formula_kit.model.model import Model, load_model
 from formula_kit.parallel import batched
@@ -77,6 +78,20 @@ class Matcher:
         pairs = zip(map(picture_of, images), formulas, strict=True)
         return [fits for window in batched(pairs, _WINDOW) for fits in self._fits(*zip(*window, strict=True))]
 
+    def log_likelihoods(
+        self, images: Iterable[InputImage | ImageLike], formulas: Iterable[Sequence[str]]
+    ) -> list[list[float]]:
+        """Of each of an image's formulas: the mean over four views, in which the model's errors mostly cancel."""
+        means = []
+        for window in batched(zip(map(picture_of, images), formulas, strict=True), _WINDOW):
+            tokens = [[self._tokens(as_read(latex)) for latex in own] for _, own in window]
+            views = zip(
+                *([picture, second_view(picture), *further_views(picture)] for picture, _ in window), strict=True
+            )
+            for readings in zip(*(read(self.model, view, tokens) for view in views), strict=True):
+                means.append(np.mean([[f.log_likelihood for f in own.formulas] for own in readings], 0).tolist())
+        return means
+
     @torch.no_grad()
     def embed_images(self, images: Iterable[InputImage | ImageLike]) -> np.ndarray:
         """A unit vector for each image, whose product with its own formula's is the largest."""
@@ -115,7 +130,7 @@ class Matcher:
             familiar = len(fed[row].tokens) < MAX_TOKENS and all(map(is_unseen, set(tokenize(text)) - self.known))
             resembles = familiar and alike[row] and fed[row].entropy <= limit
             (probability, confidence), worst = probabilities[row], self._worst(latex, text, faults[row])
-            return Fit(probability, confidence, fed[row].log_likelihood, resembles, familiar, worst)
+            return Fit(probability, confidence, resembles, familiar, worst)
 
         fits = map(fit, count(), chain(*formulas), chain(*texts))
         return [list(islice(fits, len(own))) for own in texts]

@@ -1,13 +1,12 @@
 """What a frozen model makes of images, and of formulas when it is fed them as its answers. The matcher's input."""
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from PIL import Image, ImageOps, ImageStat
+from PIL import Image
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import DynamicCache
@@ -47,15 +46,6 @@ class Reading:
     features: Tensor
     """For each image token: the projector's output, and the last layer's input."""
     formulas: list[FormulaReading]
-
-
-def second_view(picture: Image.Image) -> Image.Image:
-    """The picture with a thin margin, so that its patches fall elsewhere.
-
-    A model's wrong answer is the likeliest one in the view that gave it. In another, a third of them no longer are.
-    """
-    across, down = math.ceil(0.03 * picture.width), math.ceil(0.04 * picture.height)
-    return ImageOps.expand(picture, (across, down, 0, down), tuple(ImageStat.Stat(picture).median))
 
 
 @torch.no_grad()

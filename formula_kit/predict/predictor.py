@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from formula_kit.decoding.checking import Alternatives, Checked, InputImage, check_answers
+from formula_kit.decoding.checking import Checked, InputImage, check_answers
 from formula_kit.errors import FormulaKitError
 from formula_kit.images import ImageLike
 from formula_kit.latex import ParseError, parse
 from formula_kit.match import matcher_on_demand
+from formula_kit.match.views import further_views
 from formula_kit.predict.backend import Models, listed_models, open_backend
 from formula_kit.predict.inputs import Input, Samples, load_input, load_inputs, name_of, windows
 from formula_kit.predict.prediction import NEARLY_SURE, Answer, Prediction
@@ -155,11 +156,9 @@ class Predictor:
                 if result.matches or (result.status != "invalid" and not _needs_packages(results[at].latex)):
                     outcomes[at] = _Outcome(answer, result)
         rivals = [own + further.get(at, []) for at, own in enumerate(offered)]
-        return self._ranked(images, outcomes, rivals, more)
+        return self._ranked(images, outcomes, rivals)
 
-    def _ranked(
-        self, images: list[InputImage], outcomes: list[_Outcome], rivals: list[list[str]], more: Alternatives | None
-    ) -> list[_Outcome]:
+    def _ranked(self, images: list[InputImage], outcomes: list[_Outcome], rivals: list[list[str]]) -> list[_Outcome]:
         cases = {
             at: Undecided(images[at], checked, 0.0 if checked.edited else answer.likelihood, rivals[at])
             for at, (answer, checked, _) in enumerate(outcomes)
@@ -170,9 +169,16 @@ class Predictor:
         from formula_kit.predict.local import LocalBackend  # It imports PyTorch.
 
         if self.identity() == LocalBackend(matcher.model, self.settings).identity():
-            cases = {at: case._replace(is_matchers=True) for at, case in cases.items()}
+            cases = {at: case._replace(is_matchers=not case.checked.edited) for at, case in cases.items()}
         places, ranked = list(cases), list(outcomes)
-        among = None if more is None else lambda numbers: more([places[number] for number in numbers])
+
+        def reread(numbers: list[int]) -> list[list[str]]:
+            """Beams share the first answer's view, and with it most of its errors."""
+            views = zip(*(further_views(images[places[number]].close_up) for number in numbers), strict=True)
+            answers = zip(*(self._backends[0].answers(view, grammar=False) for view in views), strict=True)
+            return [[answer.latex for answer in own if answer.status == "unchecked"] for own in answers]
+
+        among = reread if self.settings.candidates else None
         for at, (checked, confidence) in zip(places, rank(matcher, list(cases.values()), among), strict=True):
             answer = outcomes[at].answer if checked is cases[at].checked else Answer(checked.latex)
             ranked[at] = _Outcome(answer, checked, confidence)

@@ -11,7 +11,7 @@ from formula_kit.match.symbols import symbols_of
 if TYPE_CHECKING:
     from formula_kit.match.matcher import Matcher
 
-_UNSURE = 0.75  # Below this confidence, further answers are asked for.
+_UNSURE = 0.9  # Below this confidence, further answers are asked for.
 _LIKELY = 0.5  # Rivals with less confidence than this displaced more right answers than wrong ones.
 
 
@@ -22,7 +22,7 @@ class Undecided(NamedTuple):
     """That the model gave the answer."""
     rivals: Sequence[str]
     is_matchers: bool = False
-    """Whether that model is the one that the matcher reads through."""
+    """Whether the answer is unedited, and that model is the one that the matcher reads through."""
 
 
 class Ranked(NamedTuple):
@@ -38,23 +38,20 @@ def is_undecided(checked: Checked) -> bool:
 
 def rank(matcher: "Matcher", cases: Sequence[Undecided], alternatives: Alternatives | None) -> list[Ranked]:
     """Each answer, or a rival with other symbols that compiles and is likelier to be right."""
-    fits: list[dict[str, Fit]] = [{} for _ in cases]
-
-    def weigh(offered: Mapping[int, Sequence[str]]) -> None:
-        fresh = {at: [latex for latex in dict.fromkeys(own) if latex not in fits[at]] for at, own in offered.items()}
-        places = [at for at in fresh if fresh[at]]
-        found = matcher.fits((cases[at].image for at in places), (fresh[at] for at in places))
-        for at, own in zip(places, found, strict=True):
-            fits[at].update(zip(fresh[at], own, strict=True))
-
-    weigh({at: [case.checked.latex, *case.rivals] for at, case in enumerate(cases)})
-    leading = (own[_best(case, own)] for case, own in zip(cases, fits, strict=True))
-    unsure = [
-        at for at, fit in enumerate(leading) if fit.resembles and fit.confidence < _UNSURE and _is_open(cases[at], fit)
-    ]
+    found = matcher.fits((case.image for case in cases), ([case.checked.latex] for case in cases))
+    fits = [{case.checked.latex: fit} for case, [fit] in zip(cases, found, strict=True)]
+    rivals = {at: list(case.rivals) for at, case in enumerate(cases) if _is_open(case, found[at][0])}
+    unsure = [at for at in rivals if found[at][0].resembles and found[at][0].confidence < _UNSURE]
     if alternatives and unsure:
-        weigh(dict(zip(unsure, alternatives(unsure), strict=True)))
-    winners = {at: latex for at, case in enumerate(cases) if (latex := _best(case, fits[at])) != case.checked.latex}
+        for at, further in zip(unsure, alternatives(unsure), strict=True):
+            rivals[at] += further
+    rivals = {at: others for at, own in rivals.items() if (others := _with_other_symbols(cases[at].checked.latex, own))}
+    images = [cases[at].image for at in rivals]
+    for at, own in zip(rivals, matcher.fits(images, rivals.values()), strict=True):
+        fits[at].update(zip(rivals[at], own, strict=True))
+    likelihoods = zip(rivals, matcher.log_likelihoods(images, (list(fits[at]) for at in rivals)), strict=True)
+    best = {at: _best(cases[at], fits[at], dict(zip(fits[at], own, strict=True))) for at, own in likelihoods}
+    winners = {at: latex for at, latex in best.items() if latex != cases[at].checked.latex}
     rechecked = check_answers([cases[at].image for at in winners], list(winners.values()), edit=False)
     changed = {at: own for at, own in zip(winners, rechecked, strict=True) if own.status != "invalid"}
     chosen = (changed.get(at, case.checked) for at, case in enumerate(cases))
@@ -64,17 +61,20 @@ def rank(matcher: "Matcher", cases: Sequence[Undecided], alternatives: Alternati
     ]
 
 
-def _best(case: Undecided, fits: Mapping[str, Fit]) -> str:
-    own, symbols = case.checked.latex, symbols_of(case.checked.latex)
-    if not _is_open(case, fits[own]):
-        return own
-    # Between near misses, the likelihood ranks better than the matcher's score alone.
-    merits = {latex: _log_odds(fit.confidence) + fit.log_likelihood for latex, fit in fits.items()}
-    rivals = (a for a, fit in fits.items() if fit.resembles and fit.confidence > _LIKELY and symbols_of(a) != symbols)
-    rival = max(rivals, key=merits.__getitem__, default=own)
-    # It is also sure of what the matcher's model misreads, so it has no say against another model.
+def _with_other_symbols(latex: str, rivals: Sequence[str]) -> list[str]:
+    symbols = symbols_of(latex)
+    return [rival for rival in dict.fromkeys(rivals) if symbols_of(rival) not in (symbols, ())]
+
+
+def _best(case: Undecided, fits: Mapping[str, Fit], log_likelihoods: Mapping[str, float]) -> str:
+    own = case.checked.latex
+    rivals = [latex for latex, fit in fits.items() if fit.resembles]
+    if case.is_matchers:  # Between near misses, the likelihood ranks better than the matcher's score.
+        return max([own, *rivals], key=log_likelihoods.__getitem__)
+    # But it is also sure of what its model misreads, so it has no say against other evidence.
+    likely = (latex for latex in rivals if fits[latex].confidence > _LIKELY)
+    rival = max(likely, key=log_likelihoods.__getitem__, default=own)
     lead = _log_odds(fits[rival].confidence) - _log_odds(fits[own].confidence)
-    lead = merits[rival] - merits[own] if case.is_matchers else lead
     return rival if lead > max(0, _log_odds(case.likelihood)) else own
 
 

@@ -23,7 +23,9 @@ from formula_kit.match.matcher import MATCHER_FILE, picture_of
 from formula_kit.match.reading import read
 from formula_kit.model.checkpoint import NANO
 from formula_kit.predict import Decoding, predict_samples
-from formula_kit.predict.ranking import Undecided, _best, is_undecided, rank
+from formula_kit.predict.local import LocalBackend
+from formula_kit.predict.prediction import Answer
+from formula_kit.predict.ranking import Undecided, _best, _is_open, is_undecided, rank
 
 FORMULAS = [
     r"f(x)=3x^2+5x-7",
@@ -141,17 +143,31 @@ def test_a_likelier_rival_takes_an_answers_place(matcher, samples):
 @pytest.mark.parametrize(
     ("own", "likelihood", "is_matchers", "expected"),
     [
-        (Fit(0.5, 0.4, -3, True), 0.5, True, "y"),
-        (Fit(0.5, 0.4, -3, True), 0.95, True, "x"),
-        (Fit(0.2, 0.02, -30, True), 0.5, False, "x"),
-        (Fit(0.05, 0.02, -30, True), 0.5, False, "y"),
-        (Fit(0.05, 0.02, -30, True), 0.999, False, "x"),
-        (Fit(0.01, 0.01, -30, False, familiar=False), 0.5, False, "x"),
+        (Fit(0.5, 0.4, True), 0.5, True, "y"),
+        (Fit(0.05, 0.02, True), 0.5, False, "y"),
+        (Fit(0.05, 0.02, True), 0.999, False, "x"),
     ],
 )
 def test_a_model_that_may_know_better_is_not_overruled(own, likelihood, is_matchers, expected):
     case = Undecided(None, Checked("x", "doubtful"), likelihood, ["y"], is_matchers)
-    assert _best(case, {"x": own, "y": Fit(0.7, 0.6, -2, True)}) == expected
+    assert _best(case, {"x": own, "y": Fit(0.7, 0.6, True)}, {"x": -3, "y": -2}) == expected
+
+
+@pytest.mark.parametrize(("own", "is_matchers"), [(Fit(0.2, 0.02, True), False), (Fit(0, 0, False, False), True)])
+def test_an_answer_that_would_pass_an_audit_or_is_unfamiliar_meets_no_rival(own, is_matchers):
+    assert not _is_open(Undecided(None, Checked("x", "doubtful"), 0.5, ["y"], is_matchers), own)
+
+
+def test_an_unsure_answer_is_read_again_with_other_margins(samples, monkeypatch):
+    answers, sizes = LocalBackend.answers, []
+
+    def misread_at_first(self, images, *, grammar):
+        sizes.extend(image.size for image in images)
+        return answers(self, images, grammar=grammar) if len(sizes) > 1 else [Answer("f(x)=3x^2+9x-7", probability=0)]
+
+    monkeypatch.setattr(LocalBackend, "answers", misread_at_first)
+    [made] = predict_samples("nano", samples[:1])
+    assert (made.latex, len(set(sizes))) == (FORMULAS[0], 3)
 
 
 def test_a_label_with_commands_that_it_never_learnt_is_not_suspected():

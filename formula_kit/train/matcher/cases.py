@@ -13,8 +13,9 @@ from formula_kit.eval import ScoreSettings, score
 from formula_kit.files import atomic
 from formula_kit.images import crop_to_ink
 from formula_kit.latex import symbol_count
-from formula_kit.match.reading import FormulaReading, Reading, read, second_view
+from formula_kit.match.reading import FormulaReading, Reading, read
 from formula_kit.match.symbols import as_read, symbols_of
+from formula_kit.match.views import second_view
 from formula_kit.model.model import Model
 from formula_kit.predict import Decoding
 from formula_kit.predict.local import LocalBackend
