@@ -29,8 +29,8 @@ from formula_kit.eval.figures import FIGURES
 from formula_kit.eval.uncertainty import estimate_difference, estimate_figure
 from formula_kit.match import load_matcher
 from formula_kit.match.matcher import Matcher, picture_of
-from formula_kit.match.reading import second_view
 from formula_kit.match.symbols import as_read
+from formula_kit.match.views import second_view
 from formula_kit.model.checkpoint import has_checkpoint
 from formula_kit.predict.ranking import Undecided, rank
 from formula_kit.recipe import load_recipe

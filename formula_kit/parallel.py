@@ -49,7 +49,8 @@ def ordered_map[T, R](
     workers = workers or core_count()
     iterator = iter(items)
     head = list(islice(iterator, 2))
-    if workers == 1 or len(head) < 2:
+    is_barred = processes and multiprocessing.current_process().daemon  # Such as a worker of PyTorch's DataLoader.
+    if workers == 1 or len(head) < 2 or is_barred:
         yield from map(function, chain(head, iterator))
         return
     pool: Executor

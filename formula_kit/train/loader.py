@@ -1,5 +1,6 @@
 """A pass's batches in their order, prepared ahead of the step that needs them."""
 
+import resource
 import shutil
 from collections import deque
 from collections.abc import Generator, Iterator
@@ -56,7 +57,7 @@ def batches(model: Model, job: Job, settings: Pass, budget: int, first_step: int
         return [list(map(_without_images, collate(examples))) for examples in regroup(start, 1)]
 
     def in_processes(workers: int) -> Generator[Batch, None, None]:
-        with _one_thread_each():
+        with _ready_to_fork():
             whole = ordered_map(prepare_window, starts, workers=workers, processes=True)
             yield from islice(chain.from_iterable(whole), skipped_steps, None)
 
@@ -85,8 +86,13 @@ def _without_images(part: MicroBatch) -> MicroBatch:
 
 
 @contextmanager
-def _one_thread_each() -> Iterator[None]:
-    """A forked process has none of its parent's threads, and would wait for those of a library's pool for ever."""
+def _ready_to_fork() -> Iterator[None]:
+    """A forked process has none of its parent's threads, and would wait for those of a library's pool for ever.
+
+    Each shared tensor holds a file open, and the waiting windows can have more than the usual limit of 1,024.
+    """
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     of_opencv, of_torch = cv2.getNumThreads(), torch.get_num_threads()
     cv2.setNumThreads(1)
     torch.set_num_threads(1)

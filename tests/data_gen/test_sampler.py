@@ -1,3 +1,4 @@
+import multiprocessing
 from itertools import islice
 from random import Random
 from string import ascii_letters, digits
@@ -179,3 +180,16 @@ def test_grams_are_found_as_sets_of_runs_would_be():
     owners, codes = NGrams(texts).find(texts)
     found = [set(codes[owners == index]) for index in range(len(texts))]
     assert [len(a & b) for a in found for b in found] == [len(a & b) for a in runs for b in runs]
+
+
+def _first_formulas(workers):
+    return list(islice(FormulaSampler(max_symbols=12, workers=workers).formulas(3), 600))
+
+
+def test_processes_draw_the_same_formulas_and_a_daemon_draws_them_alone():
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+    context.Process(target=lambda: sender.send(_first_formulas(3)), daemon=True).start()
+    sender.close()
+    assert _first_formulas(1) == _first_formulas(3) == receiver.recv()
+    assert not [child for child in multiprocessing.active_children() if not child.daemon]
