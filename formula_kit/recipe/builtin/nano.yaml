@@ -39,15 +39,9 @@ data:
     generate:
       count: 30000
       like: real
-      focus: &spaces {  # Half of its errors on real formulas are in these.
+      focus: {  # Half of its errors on real formulas are in these.
         '\,': 2, '\;': 3, '\ ': 3, '\!': 2, \quad: 2, \qquad: 2, \left: 1, \Big: 1, \mathbf: 1, \mathrm: 1,
       }
-  bulk-like-real: {generate: {count: 240000, like: real}}
-  bulk-spaced: {generate: {count: 70000, like: real, focus: *spaces}}
-  bulk-like-varied: {generate: {count: 150000, like: real, style: varied}}
-  bulk-table: {generate: {count: 50000, table: 0.45, floor: 0.002}}
-  bulk-table-varied: {generate: {count: 90000, table: 0.6, max_symbols: 40, style: varied}}
-  bulk-short: {generate: {count: 160000, table: 0.15, max_symbols: 20, floor: 0.002}}
 validation: {path: validation.txt}
 degradation: {clean_share: 0.4, composite_share: 0.3}
 passes:
@@ -136,15 +130,4 @@ passes:
     learning_rate: 9.0e-4
     warmup: 0.01
     decay: 1
-  - <<: *papers
-    name: bulk
-    data: [real, real, real, real, real, bulk-like-real, bulk-spaced, bulk-like-varied, bulk-table, bulk-table-varied,
-      bulk-short]
-    steps: 16000
-    batch_size: 192
-    sort_window: 6
-    degrade: {clean_share: 0.7, composite_share: 0.1}
-    learning_rate: 1.5e-3
-    warmup: 0.01
-    decay: 0.8
 runtime: {precision: bfloat16, compile: true}
