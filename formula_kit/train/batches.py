@@ -13,7 +13,7 @@ from formula_kit.train.draws import Example
 from formula_kit.train.forward import is_separable
 from formula_kit.train.job import Job
 
-# Tokens. More cost about as much as another call of the network does, which on a GPU is the host's time.
+# Tokens. More cost about as much as another call of the network does. The GPU's figure is an estimate.
 _MOST_PADDING, _MOST_PADDING_ON_GPU = 512, 4096
 
 

@@ -29,7 +29,7 @@ Batch = list[MicroBatch]
 # Prepared pixels are large: 250 MB for a batch of 16 images of 13 tiles.
 _BATCHES_AHEAD, _COLLATING_THREADS = 2, 3
 _HOST_SHARE, _SHARED_MEMORY_SHARE = 0.15, 0.7  # For the windows that worker processes have prepared.
-_FEWEST_PROCESSES = 3  # Fewer are no faster than threads.
+_FEWEST_PROCESSES = 3  # A guess: the two ways have not been timed on a GPU.
 
 
 def batches(model: Model, job: Job, settings: Pass, budget: int, first_step: int = 0) -> Generator[Batch, None, None]:
@@ -72,8 +72,8 @@ def batches(model: Model, job: Job, settings: Pass, budget: int, first_step: int
 def _windows_that_fit(model: Model, job: Job, window: int) -> int:
     """How many worker processes can each hold a window in shared memory, beside the two windows that wait.
 
-    Threads share the interpreter with the loop that launches a GPU's kernels. That starves a model with small tiles,
-    whose steps are short. Large tiles don't fit, and need no processes.
+    Threads share the interpreter with the loop that launches a GPU's kernels. That matters most with small tiles,
+    whose steps are short. Windows of large tiles seldom fit.
     """
     sample = sum(value.nbytes for value in model.encode([Image.new("RGB", WIDE_IMAGE)]).values())
     shared = shutil.disk_usage("/dev/shm").free  # Docker gives 64 MB.

@@ -12,7 +12,7 @@ class Muon(torch.optim.Muon):
     """PyTorch's update and state, with the rate scaled so that AdamW's suits it.
 
     PyTorch takes one matrix at a time, which keeps a GPU waiting for launches. It also always multiplies in bfloat16,
-    which takes ten times as long as float32 on a CPU without instructions for it. Here `dtype` decides.
+    which is several times slower than float32 on a CPU without instructions for it. Here `dtype` decides.
     """
 
     def __init__(self, weights: list[torch.nn.Parameter], weight_decay: float, dtype: torch.dtype) -> None:
