@@ -1,23 +1,25 @@
 """The competition, rehearsed on granite-docling-258M: the `granite` recipe, its export, and `hosted` mode.
 
 The run validates on held-out formulas. Its last stage is exported whatever it scores, so nothing is chosen on them.
-It needs a GPU, and may be started with `torchrun --nproc-per-node N -m`.
+It needs a GPU, except with `--small`, and may be started with `torchrun --nproc-per-node N -m`.
 """
 
 import argparse
-from collections.abc import Sequence
+import json
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from statistics import fmean
 
-from benchmarks.experiment import paired_gain, remembered, write_real_formulas
+from benchmarks.experiment import paired_gain, write_real_formulas
 from benchmarks.tables import header, row
 from formula_kit.dataset import Sample, read_samples
 from formula_kit.eval import Scorecard, score
 from formula_kit.eval.figures import Figure
 from formula_kit.eval.uncertainty import estimate_figure
 from formula_kit.export import export_model
+from formula_kit.files import write_json
 from formula_kit.predict import Checkpoint, Decoding, Predictor
 from formula_kit.recipe import Recipe, load_recipe
 from formula_kit.recipe.identity import Identity
@@ -27,8 +29,18 @@ from formula_kit.recipe.stages import read_answers
 from formula_kit.train.cluster import Cluster
 from formula_kit.train.validation import greedy_answers, load_for_validation
 
-HELD_OUT = 256  # As many as a GPU decodes at once.
+HELD_OUT = 202
 PUBLISHED = "base, as published"
+SMALL_STEPS = {"llm": 140, "projector": 10, "vision": 14, "llm-projector": 50}
+SMALL = [
+    "max_tiles=1",
+    "data.synthetic.generate.count=3000",
+    *(
+        f"passes.{name}.{setting}"
+        for name, steps in SMALL_STEPS.items()
+        for setting in (f"steps={steps}", "batch_size=8", "rank=32", "alpha=64")
+    ),
+]
 Points = list[list[float]]
 """Each answer's official score from 0 to 1: on the clean images, then on the degraded ones."""
 
@@ -37,17 +49,27 @@ def points_of(cards: Sequence[Scorecard]) -> Points:
     return [[sample.verdict.points for sample in card.samples] for card in cards]
 
 
-def base_as_published(recipe: Recipe, sets: list[list[Sample]]) -> Points:
+def base_as_published(recipe: Recipe, sets: list[list[Sample]], cluster: Cluster) -> Points:
     """With its own tile budget, which is larger than the recipe's."""
     model = load_for_validation(recipe.model, recipe.runtime)
-    return points_of([score(greedy_answers(model, samples), samples) for samples in sets])
+    return points_of([score(greedy_answers(model, samples, cluster), samples) for samples in sets])
 
 
-def hosted(stage: str, out: Path, sets: list[list[Sample]]) -> Points:
+def hosted(stage: str, out: Path, sets: list[list[Sample]], cluster: Cluster) -> Points:
     """The exported folder in `hosted` mode. The export itself tries a few images with transformers alone."""
-    submission = export_model(stage, out, limit=8, overwrite=True)
-    with Predictor(Checkpoint(model=str(out), precision=submission.precision), Decoding(mode="hosted")) as predictor:
-        return points_of([score({p.id: p.latex for p in predictor.predict_samples(own)}, own) for own in sets])
+    precision = cluster.once(lambda: export_model(stage, out, limit=4, overwrite=True).precision)
+    cards = []
+    with Predictor(Checkpoint(model=str(out), precision=precision), Decoding(mode="hosted")) as predictor:
+        for samples in sets:
+            own = [(one.id, one.latex) for one in predictor.predict_samples(samples[cluster.rank :: cluster.size])]
+            cards.append(score(dict(chain(*cluster.gather(own))), samples))
+    return points_of(cards)
+
+
+def remembered_together(file: Path, work: Callable[[], Points], cluster: Cluster) -> Points:
+    if not cluster.once(file.exists):
+        cluster.once(partial(write_json, file, work()))
+    return json.loads(file.read_bytes())
 
 
 def by_formula(points: Points) -> list[float]:
@@ -64,12 +86,13 @@ def removed(points: Points, base: Points) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
+    parser.add_argument("--small", action="store_true", help="one tile and 1,712 samples, which a CPU can train on")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="override a recipe value")
     args = parser.parse_args()
     folder, cluster = args.folder.resolve(), Cluster.join()
     cluster.once(partial(write_real_formulas, folder, held_out=HELD_OUT))
     data = [f"data.real.path={folder / 'real.txt'}", f"validation.path={folder / 'held-out.parquet'}"]
-    recipe, run = load_recipe("granite", [*data, *args.set]), RunLayout(folder / "run")
+    recipe, run = load_recipe("granite", [*data, *SMALL * args.small, *args.set]), RunLayout(folder / "run")
     results = folder / f"results-{Identity.of(recipe).stages()[-1][:12]}"
     if not cluster.once(results.exists):  # A finished run refuses to start again.
         run_recipe(recipe, run.folder)
@@ -79,18 +102,17 @@ def main() -> None:
         name: points_of([score(read_answers(file), own) for file, own in zip(run.predictions(name), sets, strict=True)])
         for name in names
     }
-    jobs = {
-        "hosted": partial(hosted, run.model(names[-1]), folder / "submission", sets),
-        PUBLISHED: partial(base_as_published, recipe, sets),
-    }
-    own = list(jobs)[cluster.rank :: cluster.size]
-    done = dict(chain(*cluster.gather([(name, remembered(results / f"{name}.json", jobs[name])) for name in own])))
+    exported = partial(hosted, run.model(names[-1]), folder / "submission", sets, cluster)
+    rows["hosted"] = remembered_together(results / "hosted.json", exported, cluster)
+    if not args.small:
+        published = partial(base_as_published, recipe, sets, cluster)
+        rows = {PUBLISHED: remembered_together(results / "published.json", published, cluster), **rows}
     if cluster.leads:
-        report({PUBLISHED: done[PUBLISHED], **rows, "hosted": done["hosted"]})
+        report(rows)
 
 
 def report(rows: dict[str, Points]) -> None:
-    base = max(rows[PUBLISHED], rows["base"], key=lambda points: fmean(by_formula(points)))
+    base = max(rows.get(PUBLISHED, rows["base"]), rows["base"], key=lambda points: fmean(by_formula(points)))
     header(f"{len(base[0])} formulas", "Clean", "Degraded", "Against the row above", "Of the better base's lost points")
     before = None
     for name, points in rows.items():

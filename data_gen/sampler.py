@@ -18,7 +18,7 @@ from formula_kit.data_gen.synthesis import synthesize
 from formula_kit.data_gen.terms import to_terms, to_text
 from formula_kit.errors import FormulaKitError, Problem
 from formula_kit.latex import normalize, symbol_count
-from formula_kit.parallel import FORKS, batched, core_count, ordered_map
+from formula_kit.parallel import batched, ordered_map
 from formula_kit.render import PAPER, Rendering, Style, render
 from formula_kit.render.style import varied_style
 
@@ -132,9 +132,8 @@ class FormulaSampler:
             return self._draw(draw, (offset + draw * _GOLDEN) % 1, Random(f"{seed}:{draw}"))
 
         yield from map(make, itertools.islice(numbers, _SERIAL_DRAWS))
-        # Only a forked process hashes a text as this one does.
-        workers, tasks = (self._workers or core_count()) if FORKS else 1, batched(numbers, _DRAWS_A_TASK)
-        for texts in ordered_map(lambda some: list(map(make, some)), tasks, workers=workers, processes=True):
+        tasks = batched(numbers, _DRAWS_A_TASK)
+        for texts in ordered_map(lambda some: list(map(make, some)), tasks, workers=self._workers, processes=True):
             yield from texts
 
     def _draw(self, draw: int, position: float, rng: Random) -> str | None:

@@ -22,7 +22,7 @@ from formula_kit.eval.symbols import compare_renderings
 from formula_kit.eval.text import compare_text
 from formula_kit.eval.verdict import DEFAULT_SETTINGS, ScoreSettings, Verdict, judge
 from formula_kit.latex.dialects import to_latex
-from formula_kit.parallel import FORKS, core_count, even_batches, ordered_map
+from formula_kit.parallel import core_count, even_batches, ordered_map
 from formula_kit.progress import log, progress
 from formula_kit.render import COMPETITION, Style, versions
 
@@ -73,8 +73,7 @@ def score(
     with progress("Scoring", pairing.count) as bar:
         batches = share_out(pairs_of(pairing, bad_rows), workers)
         work = partial(_score_batch, settings=settings, diagnose=diagnose)
-        # A worker process that isn't forked would run the user's script again.
-        processes = FORKS and pairing.count >= _FEWEST_FOR_PROCESSES
+        processes = pairing.count >= _FEWEST_FOR_PROCESSES
         if processes and settings.benchmark:
             import scipy.optimize  # noqa: F401  Imported before the fork, its memory is shared by the workers.
         for tally in ordered_map(work, batches, workers=workers, processes=processes):

@@ -1,6 +1,7 @@
 """Work spread over the cores, in order and in bounded memory."""
 
 import gc
+import itertools
 import math
 import multiprocessing
 import os
@@ -16,7 +17,7 @@ from typing import Any
 from formula_kit.errors import FormulaKitError
 
 FORKS = sys.platform == "linux"
-"""Whether worker processes are forked. They then start at once, share the parent's memory, and run any function."""
+"""Whether there can be worker processes. One that isn't forked would run the user's script again."""
 _function: Callable[[Any], Any]  # In a worker process.
 
 
@@ -26,9 +27,7 @@ def core_count() -> int:
 
 
 def batched[T](items: Iterable[T], size: int) -> Iterator[list[T]]:
-    iterator = iter(items)
-    while batch := list(islice(iterator, size)):
-        yield batch
+    return map(list, itertools.batched(items, size))
 
 
 def even_batches[T](items: Iterable[T], workers: int, smallest: int, largest: int) -> Iterator[list[T]]:
@@ -44,7 +43,7 @@ def ordered_map[T, R](
     """Like `map`, on `workers` threads (all cores by default), reading only a little ahead of the consumer.
 
     Threads suit TeX and OpenCV, which release the interpreter. Pure Python needs `processes`, and then items and
-    results that pickle. So must the function, except with `FORKS`. A single item or worker runs in the caller's thread.
+    results that pickle; without `FORKS` it gets threads too. A single item or worker runs in the caller's thread.
     """
     workers = workers or core_count()
     iterator = iter(items)
@@ -54,8 +53,8 @@ def ordered_map[T, R](
         yield from map(function, chain(head, iterator))
         return
     pool: Executor
-    if processes:
-        context = multiprocessing.get_context("fork" if FORKS else None)  # A fork needs no `__main__` guard.
+    if processes and FORKS:
+        context = multiprocessing.get_context("fork")
         pool, function = ProcessPoolExecutor(workers, context, _start_worker, (function,)), _call
     else:
         pool = ThreadPoolExecutor(workers)

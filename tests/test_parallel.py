@@ -35,3 +35,12 @@ def test_workers_end_with_a_killed_parent():
     )
     # The workers hold the pipe open for as long as they live.
     assert subprocess.run([sys.executable, "-c", code], stdout=subprocess.PIPE, timeout=60).returncode == -9
+
+
+def test_where_nothing_is_forked_an_unguarded_script_runs_once(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "from formula_kit import parallel; parallel.FORKS = False\n"
+        "print(*parallel.ordered_map(lambda n: -n, range(3), workers=2, processes=True))"
+    )
+    assert subprocess.check_output([sys.executable, script], text=True, timeout=60) == "0 -1 -2\n"

@@ -186,6 +186,11 @@ def _first_formulas(workers):
     return list(islice(FormulaSampler(max_symbols=12, workers=workers).formulas(3), 600))
 
 
+def test_threads_draw_the_same_formulas(monkeypatch):
+    monkeypatch.setattr("formula_kit.parallel.FORKS", False)
+    assert _first_formulas(1) == _first_formulas(3)
+
+
 def test_processes_draw_the_same_formulas_and_a_daemon_draws_them_alone():
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
