@@ -32,7 +32,7 @@ def audit_dataset(
     the dataset `out/set-aside`, and the page to `out/audit.html`.
     """
     problems: list[Problem] = []
-    title, job = f"Audit of {Path(data).name or data}", {"command": "audit", "data": out and fingerprint(data)}
+    title, job = f"Audit of {Path(data).absolute().name}", {"command": "audit", "data": out and fingerprint(data)}
     if matcher != "nano":
         job["matcher"] = str(matcher)
     if html:
