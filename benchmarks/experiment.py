@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from formula_kit.files import write_json
 from formula_kit.model.model import load_model
 from formula_kit.recipe import Recipe
 from formula_kit.recipe.data import RunData
+from formula_kit.train.cluster import Cluster
 from formula_kit.train.job import Job
 from formula_kit.train.log import RunLog
 from formula_kit.train.validation import greedy_answers
@@ -33,9 +35,11 @@ def write_real_formulas(folder: Path, *, training: int | None = REAL_PAIRS, held
         write_samples(held_out_arxiv(held_out), folder / "held-out.parquet")
 
 
-def remembered(file: Path, work: Callable[[], Any]) -> Any:
-    if not file.exists():
-        write_json(file, work())
+def remembered(file: Path, work: Callable[[], Any], cluster: Cluster | None = None) -> Any:
+    """The processes of a `cluster` all do the work, and its leader keeps the result."""
+    cluster = cluster or Cluster()
+    if not cluster.once(file.exists):
+        cluster.once(partial(write_json, file, work()))
     return json.loads(file.read_bytes())
 
 

@@ -5,21 +5,19 @@ It needs a GPU, except with `--small`, and may be started with `torchrun --nproc
 """
 
 import argparse
-import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from statistics import fmean
 
-from benchmarks.experiment import paired_gain, write_real_formulas
+from benchmarks.experiment import paired_gain, remembered, write_real_formulas
 from benchmarks.tables import header, row
 from formula_kit.dataset import Sample, read_samples
 from formula_kit.eval import Scorecard, score
 from formula_kit.eval.figures import Figure
 from formula_kit.eval.uncertainty import estimate_figure
 from formula_kit.export import export_model
-from formula_kit.files import write_json
 from formula_kit.predict import Checkpoint, Decoding, Predictor
 from formula_kit.recipe import Recipe, load_recipe
 from formula_kit.recipe.identity import Identity
@@ -66,12 +64,6 @@ def hosted(stage: str, out: Path, sets: list[list[Sample]], cluster: Cluster) ->
     return points_of(cards)
 
 
-def remembered_together(file: Path, work: Callable[[], Points], cluster: Cluster) -> Points:
-    if not cluster.once(file.exists):
-        cluster.once(partial(write_json, file, work()))
-    return json.loads(file.read_bytes())
-
-
 def by_formula(points: Points) -> list[float]:
     return list(map(fmean, zip(*points, strict=True)))
 
@@ -103,10 +95,10 @@ def main() -> None:
         for name in names
     }
     exported = partial(hosted, run.model(names[-1]), folder / "submission", sets, cluster)
-    rows["hosted"] = remembered_together(results / "hosted.json", exported, cluster)
+    rows["hosted"] = remembered(results / "hosted.json", exported, cluster)
     if not args.small:
         published = partial(base_as_published, recipe, sets, cluster)
-        rows = {PUBLISHED: remembered_together(results / "published.json", published, cluster), **rows}
+        rows = {PUBLISHED: remembered(results / "published.json", published, cluster), **rows}
     if cluster.leads:
         report(rows)
 
